@@ -1,0 +1,3 @@
+"""Fast learned solvers for time-harmonic waves in two dimensions."""
+
+__version__ = "0.1.0"

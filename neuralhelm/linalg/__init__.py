@@ -1,0 +1,1 @@
+"""Linear algebra on grids. Knows nothing of networks or scikit-learn."""

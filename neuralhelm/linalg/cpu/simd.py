@@ -1,0 +1,220 @@
+"""A numba type for `LANES` complex numbers in vector registers.
+
+LLVM does not vectorise loops over interleaved complex numbers well, nor loops that read many rows of one array. Kernels
+therefore work on packs, which LLVM lowers to whatever vector width the processor has::
+
+    for i in range(0, n, LANES):
+        store(out, i, n - i, load(a, i, n - i) * load(b, i, n - i))
+
+Indices count elements of a C-contiguous array as if it were flat, and are not checked. Packs add, subtract and multiply
+with each other and multiply with numbers; the result is in double precision if either side is.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+LANES = 8
+
+_INT = ir.IntType(32)
+_WIDTH = 2 * LANES
+_FAST = ("contract", "reassoc", "nsz")
+_REAL_PARTS = [i & ~1 for i in range(_WIDTH)]
+_IMAGINARY_PARTS = [i | 1 for i in range(_WIDTH)]
+_SWAPPED = [i ^ 1 for i in range(_WIDTH)]
+_ALTERNATING = [i + _WIDTH * (i & 1) for i in range(_WIDTH)]
+
+
+class Pack(types.Type):
+    """`LANES` complex numbers whose parts have `bits` bits each."""
+
+    def __init__(self, bits: int) -> None:
+        self.bits = bits
+        super().__init__(name=f"Pack{bits}")
+
+
+@register_model(Pack)
+class _PackModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, pack: Pack) -> None:
+        super().__init__(manager, pack, _vector(pack.bits))
+
+
+def _vector(bits: int) -> Any:
+    return ir.VectorType(ir.FloatType() if bits == 32 else ir.DoubleType(), _WIDTH)
+
+
+def _bits(kind: Any) -> int:
+    if isinstance(kind, Pack):
+        return kind.bits
+    return kind.bitwidth // 2 if isinstance(kind, types.Complex) else kind.bitwidth
+
+
+def _is_complex_array(kind: Any) -> bool:
+    return isinstance(kind, types.Array) and kind.layout == "C" and isinstance(kind.dtype, types.Complex)
+
+
+def _shuffle(builder: Any, order: list[int], first: Any, second: Any = None) -> Any:
+    indices = ir.Constant(ir.VectorType(_INT, len(order)), order)
+    return builder.shuffle_vector(first, first if second is None else second, indices)
+
+
+def _repeat(builder: Any, *values: Any) -> Any:
+    vector = ir.Constant(ir.VectorType(values[0].type, _WIDTH), ir.Undefined)
+    for lane, value in enumerate(values):
+        vector = builder.insert_element(vector, value, _INT(lane))
+    return _shuffle(builder, [i % len(values) for i in range(_WIDTH)], vector)
+
+
+def _as_vector(builder: Any, value: Any, kind: Any, bits: int) -> Any:
+    """A pack or a number in the given precision. A real number fills the imaginary lanes too."""
+    if isinstance(kind, types.Complex):
+        value = _repeat(builder, builder.extract_value(value, 0), builder.extract_value(value, 1))
+    elif isinstance(kind, types.Float):
+        value = _repeat(builder, value)
+    if _bits(kind) == bits:
+        return value
+    return (builder.fpext if bits == 64 else builder.fptrunc)(value, _vector(bits))
+
+
+def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
+    data = context.make_array(kind)(context, builder, array).data
+    return builder.bitcast(builder.gep(data, [index]), _vector(_bits(kind.dtype)).as_pointer())
+
+
+def _first_lanes(builder: Any, count: Any) -> Any:
+    lanes = ir.Constant(ir.VectorType(_INT, _WIDTH), [i // 2 for i in range(_WIDTH)])
+    return builder.icmp_signed("<", lanes, _repeat(builder, builder.trunc(count, _INT)))
+
+
+def _call_masked(builder: Any, action: str, bits: int, result: Any, *arguments: Any) -> Any:
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    name = f"llvm.masked.{action}.v{_WIDTH}f{bits}.p0"
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
+
+
+@intrinsic
+def load(typing_context: Any, array: Any, index: Any, count: Any) -> Any:
+    """The next ``min(count, LANES)`` elements from `index`, padded with zeros."""
+    if not _is_complex_array(array):
+        return None
+    bits = _bits(array.dtype)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address, count = _address(context, builder, array, *arguments[:2]), arguments[2]
+        result = cgutils.alloca_once(builder, _vector(bits))
+        with builder.if_else(builder.icmp_signed(">=", count, count.type(LANES)), likely=True) as (whole, part):
+            with whole:
+                builder.store(builder.load(address, align=4), result)
+            with part:
+                mask, zeros = _first_lanes(builder, count), ir.Constant(_vector(bits), None)
+                builder.store(_call_masked(builder, "load", bits, zeros.type, address, _INT(4), mask, zeros), result)
+        return builder.load(result)
+
+    return Pack(bits)(array, types.intp, types.intp), generate
+
+
+@intrinsic
+def store(typing_context: Any, array: Any, index: Any, count: Any, pack: Any) -> Any:
+    """Write the first ``min(count, LANES)`` numbers of `pack` from `index`, in the array's precision."""
+    if not _is_complex_array(array):
+        return None
+    bits = _bits(array.dtype)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address, count = _address(context, builder, array, *arguments[:2]), arguments[2]
+        value = _as_vector(builder, arguments[3], pack, bits)
+        with builder.if_else(builder.icmp_signed(">=", count, count.type(LANES)), likely=True) as (whole, part):
+            with whole:
+                builder.store(value, address, align=4)
+            with part:
+                _call_masked(
+                    builder, "store", bits, ir.VoidType(), value, address, _INT(4), _first_lanes(builder, count)
+                )
+
+    return types.void(array, types.intp, types.intp, pack), generate
+
+
+@intrinsic
+def zeros_for(typing_context: Any, array: Any) -> Any:
+    """A pack of zeros in the precision of `array`, which may be real."""
+    bits = _bits(array.dtype)
+    return Pack(bits)(array), lambda context, builder, signature, arguments: ir.Constant(_vector(bits), None)
+
+
+@intrinsic
+def conjugate(typing_context: Any, pack: Any) -> Any:
+    """The complex conjugate of each number."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return _shuffle(builder, _ALTERNATING, arguments[0], builder.fneg(arguments[0]))
+
+    return pack(pack), generate
+
+
+@intrinsic
+def total(typing_context: Any, pack: Any) -> Any:
+    """The sum over the lanes, in double precision."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector, width = _as_vector(builder, arguments[0], pack, 64), _WIDTH
+        while width > 2:
+            width //= 2
+            halves = (_shuffle(builder, list(range(start, start + width)), vector) for start in (0, width))
+            vector = builder.fadd(*halves)
+        result = context.make_complex(builder, types.complex128)
+        result.real, result.imag = (builder.extract_element(vector, _INT(part)) for part in (0, 1))
+        return result._getvalue()
+
+    return types.complex128(pack), generate
+
+
+def _add(builder: Any, left: Any, right: Any) -> Any:
+    return builder.fadd(left, right, flags=_FAST)
+
+
+def _subtract(builder: Any, left: Any, right: Any) -> Any:
+    return builder.fsub(left, right, flags=_FAST)
+
+
+def _scale(builder: Any, left: Any, right: Any) -> Any:
+    return builder.fmul(left, right, flags=_FAST)
+
+
+def _multiply(builder: Any, left: Any, right: Any) -> Any:
+    straight = _scale(builder, _shuffle(builder, _REAL_PARTS, left), right)
+    crossed = _scale(builder, _shuffle(builder, _IMAGINARY_PARTS, left), _shuffle(builder, _SWAPPED, right))
+    return _shuffle(builder, _ALTERNATING, _subtract(builder, straight, crossed), _add(builder, straight, crossed))
+
+
+def _define(operators: list[Callable[..., Any]], left_kind: type, operation: Callable[..., Any]) -> None:
+    """Give ``left_kind <operator> Pack`` its meaning."""
+
+    @intrinsic
+    def compute(typing_context: Any, left: Any, right: Any) -> Any:
+        bits = max(_bits(left), _bits(right))
+
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            vectors = (_as_vector(builder, *pair, bits) for pair in zip(arguments, signature.args, strict=True))
+            return operation(builder, *vectors)
+
+        return Pack(bits)(left, right), generate
+
+    def choose(left, right):  # type: ignore[no-untyped-def]  # numba wants the same signature as the lambda's
+        if isinstance(left, left_kind) and isinstance(right, Pack):
+            return lambda left, right: compute(left, right)
+        return None
+
+    for each in operators:
+        overload(each)(choose)
+
+
+_define([operator.add, operator.iadd], Pack, _add)
+_define([operator.sub, operator.isub], Pack, _subtract)
+_define([operator.mul], Pack, _multiply)
+_define([operator.mul], types.Complex, _multiply)
+_define([operator.mul], types.Float, _scale)

@@ -1,0 +1,35 @@
+"""The choice between a primitive's plain torch form and its tuned one."""
+
+import contextlib
+from collections.abc import Iterator
+from contextvars import ContextVar
+
+import numpy as np
+import torch
+
+_plain = ContextVar("plain", default=False)
+
+
+@contextlib.contextmanager
+def plain_forms() -> Iterator[None]:
+    """Run the torch forms on the CPU too. They are what CUDA runs, so this is how a CPU tests that path."""
+    token = _plain.set(True)
+    try:
+        yield
+    finally:
+        _plain.reset(token)
+
+
+def is_tracked(*tensors: torch.Tensor | None) -> bool:
+    """Whether autograd must follow any of these."""
+    return torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors)
+
+
+def use_cpu_kernel(first: torch.Tensor, *others: torch.Tensor | None) -> bool:
+    """Whether a primitive on these tensors should run in numba."""
+    return first.is_cpu and not _plain.get() and not is_tracked(first, *others)
+
+
+def as_array(tensor: torch.Tensor) -> np.ndarray:
+    """A C-contiguous array for a kernel to read; it shares the tensor's memory where it can."""
+    return tensor.contiguous().numpy(force=True)

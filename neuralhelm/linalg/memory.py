@@ -1,0 +1,48 @@
+"""Allocation, and refusing jobs that would not fit."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import psutil
+import torch
+
+CPU = torch.device("cpu")
+
+_CGROUP = Path("/sys/fs/cgroup")
+# Asking the system costs more than a small job does.
+_ALWAYS_FITS = 32 * 2**20
+
+
+def available_bytes(device: torch.device = CPU) -> int:
+    """What can still be allocated on `device`, within the limits of a container and of ``ulimit -v``."""
+    if device.type == "cuda":
+        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        return torch.cuda.mem_get_info(device)[0] + cached
+    process = psutil.Process()
+    used, room = process.memory_info(), [psutil.virtual_memory().available]
+    if hasattr(psutil, "RLIMIT_AS") and (limit := process.rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
+        room.append(limit - used.vms)
+    for file in (_CGROUP / "memory.max", _CGROUP / "memory" / "memory.limit_in_bytes"):
+        if file.exists() and (text := file.read_text().strip()).isdigit():
+            room.append(int(text) - used.rss)
+    return max(0, min(room))
+
+
+def require_memory(needed: float, job: str, device: torch.device = CPU) -> None:
+    """Raise `MemoryError` if `job`, a phrase such as "Factoring this matrix", needs more bytes than are free."""
+    if needed > _ALWAYS_FITS and needed > (free := available_bytes(device)):
+        raise MemoryError(
+            f"{job} needs about {needed / 1e9:.3g} GB of {device.type.upper()} memory, but {free / 1e9:.3g} GB are "
+            "free. Use a smaller grid or a machine with more memory."
+        )
+
+
+def empty(shape: Sequence[int], dtype: torch.dtype, device: torch.device = CPU) -> torch.Tensor:
+    """Like `torch.empty`. Large CPU arrays come from NumPy, whose huge pages are several times quicker to touch."""
+    size = int(np.prod(shape)) * dtype.itemsize
+    if device.type != "cpu" or size < 2**20:
+        return torch.empty(tuple(shape), dtype=dtype, device=device)
+    raw = np.empty(size + 64, np.uint8)
+    start = -raw.ctypes.data % 64
+    return torch.from_numpy(raw[start : start + size]).view(dtype).view(tuple(shape))

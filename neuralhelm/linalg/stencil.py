@@ -1,0 +1,105 @@
+"""A sparse matrix on a grid, stored as one plane of coefficients for each neighbour."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import scipy.sparse
+import torch
+
+from neuralhelm.linalg.cpu import stencil as kernels
+from neuralhelm.linalg.cpu.runtime import in_parallel
+from neuralhelm.linalg.dispatch import as_array, use_cpu_kernel
+from neuralhelm.linalg.memory import empty
+
+Offset = tuple[int, int]
+
+NINE_POINTS: tuple[Offset, ...] = tuple((dy, dx) for dy in (-1, 0, 1) for dx in (-1, 0, 1))
+
+
+@dataclass(frozen=True, eq=False)
+class Stencil:
+    """``coefficients[k, y, x]`` couples node (y, x) to the node ``offsets[k]`` away.
+
+    Neighbours wrap around both axes. On an axis that is not periodic, the coefficients that would reach past the edge
+    are zero. Offsets are distinct and include (0, 0); coefficients are complex.
+    """
+
+    offsets: tuple[Offset, ...]
+    coefficients: torch.Tensor
+
+    @classmethod
+    def from_diagonal(cls, diagonal: torch.Tensor) -> "Stencil":
+        return cls(((0, 0),), diagonal[None])
+
+    @property
+    def grid_shape(self) -> tuple[int, int]:
+        return self.coefficients.shape[1], self.coefficients.shape[2]
+
+    @property
+    def diagonal(self) -> torch.Tensor:
+        return self.coefficients[self.offsets.index((0, 0))]
+
+    @cached_property
+    def offset_array(self) -> np.ndarray:
+        return np.array(self.offsets, np.intp)
+
+    @property
+    def reach(self) -> tuple[int, int]:
+        """The farthest neighbour along y and along x."""
+        return max(abs(dy) for dy, _ in self.offsets), max(abs(dx) for _, dx in self.offsets)
+
+    @cached_property
+    def periodic(self) -> tuple[bool, bool]:
+        """Whether any coefficient reaches around the edge, along y and along x."""
+
+        def wraps(plane: torch.Tensor, step: int) -> bool:
+            return step != 0 and bool((plane[-step:] if step > 0 else plane[:-step]).any())
+
+        planes = list(zip(self.offsets, self.coefficients, strict=True))
+        return any(wraps(plane, dy) for (dy, _), plane in planes), any(wraps(plane.T, dx) for (_, dx), plane in planes)
+
+    def transposed(self) -> "Stencil":
+        """The stencil of the transposed matrix."""
+        planes = [plane.roll(offset, (0, 1)) for offset, plane in zip(self.offsets, self.coefficients, strict=True)]
+        return Stencil(tuple((-dy, -dx) for dy, dx in self.offsets), torch.stack(planes))
+
+    def to(self, device: torch.device) -> "Stencil":
+        return Stencil(self.offsets, self.coefficients.to(device))
+
+    def apply(
+        self,
+        fields: torch.Tensor,
+        *,
+        base: torch.Tensor | None = None,
+        sign: int = 1,
+        dtype: torch.dtype | None = None,
+    ) -> torch.Tensor:
+        """``base + sign * A @ fields`` for fields of shape (k, ny, nx), rounded to `dtype` (the fields') at the end."""
+        dtype = dtype or fields.dtype
+        if use_cpu_kernel(fields, self.coefficients, base):
+            out = empty(fields.shape, dtype)
+            arrays = as_array(self.coefficients), as_array(fields), sign, None if base is None else as_array(base)
+            work = len(self.offsets) * fields.numel()
+            in_parallel(kernels.apply_rows, fields.shape[1], self.offset_array, *arrays, out.numpy(), work=work)
+            return out
+        product = self.diagonal * fields
+        for (dy, dx), plane in zip(self.offsets, self.coefficients, strict=True):
+            if dy or dx:
+                product = torch.addcmul(product, plane, fields.roll((-dy, -dx), (1, 2)))
+        return (sign * product if base is None else base.add(product, alpha=sign)).to(dtype)
+
+    def to_csr(self) -> scipy.sparse.csr_array:
+        """The matrix, with nodes numbered row by row."""
+        coefficients = as_array(self.coefficients)
+        size, count = coefficients[0].size, np.count_nonzero(coefficients)
+        index = np.int32 if max(size, count) < 2**31 else np.int64
+        pointers, columns, values = (
+            np.empty(size + 1, index),
+            np.empty(count, index),
+            np.empty(count, coefficients.dtype),
+        )
+        kernels.fill_csr(self.offset_array, coefficients, pointers, columns, values)
+        matrix = scipy.sparse.csr_array((values, columns, pointers), shape=(size, size))
+        matrix.sum_duplicates()
+        return matrix
