@@ -1,0 +1,175 @@
+import contextlib
+import itertools
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import scipy.sparse.linalg
+import torch
+
+from neuralhelm.linalg import memory
+from neuralhelm.linalg.dispatch import plain_forms
+from neuralhelm.linalg.dissection import Dissection, factor_bytes
+from neuralhelm.linalg.stencil import Stencil
+
+SINGLE, DOUBLE = torch.complex64, torch.complex128
+FIVE_POINTS = ((-1, 0), (0, -1), (0, 0), (0, 1), (1, 0))
+
+
+@pytest.fixture(params=["tuned", "plain"])
+def form(request):
+    with plain_forms() if request.param == "plain" else contextlib.nullcontext():
+        yield request.param
+
+
+def noise(rng, *shape):
+    return torch.from_numpy(rng.standard_normal(shape) + 1j * rng.standard_normal(shape))
+
+
+def closed(offsets, coefficients, periodic=(False, False)):
+    """The stencil with nothing reaching past the edges of an axis that is not periodic."""
+    for offset, plane in zip(offsets, coefficients, strict=True):
+        for step, lines, wraps in zip(offset, (plane, plane.T), periodic, strict=True):
+            if step and not wraps:
+                lines[slice(-step, None) if step > 0 else slice(-step)] = 0
+    return Stencil(tuple(offsets), coefficients)
+
+
+def random_stencil(rng, shape, reach=(1, 1), periodic=(False, False), symmetric=False):
+    """Indefinite, and with no dominant diagonal."""
+    offsets = list(itertools.product(*(range(-each, each + 1) for each in reach)))
+    stencil = closed(offsets, noise(rng, len(offsets), *shape), periodic)
+    if symmetric:
+        return Stencil(stencil.offsets, stencil.coefficients + stencil.transposed().coefficients.flip(0))
+    return stencil
+
+
+def five_point(diagonal):
+    coefficients = -torch.ones(5, *diagonal.shape, dtype=DOUBLE)
+    coefficients[2] = diagonal
+    return closed(FIVE_POINTS, coefficients)
+
+
+def residual(stencil, x, b, transposed=False):
+    matrix = stencil.to_csr()
+    x, b = (fields.flatten(1).T.numpy().astype(complex) for fields in (x, b))
+    return np.linalg.norm((matrix.T if transposed else matrix) @ x - b) / np.linalg.norm(b)
+
+
+def backward_error(stencil, x, b, transposed=False):
+    size = scipy.sparse.linalg.norm(stencil.to_csr(), 1) * np.linalg.norm(x.numpy()) / np.linalg.norm(b.numpy())
+    return residual(stencil, x, b, transposed) / size
+
+
+@pytest.mark.parametrize("seed", range(120))
+def test_agrees_with_a_dense_solve(form, seed):
+    rng = np.random.default_rng(seed)
+    shape = tuple(int(rng.integers(1, rng.choice([5, 12, 26]))) for _ in range(2))
+    reach, periodic = rng.choice([0, 1, 1, 1, 2, 3, 4], 2).tolist(), rng.random(2) < 0.4
+    symmetric = bool(seed % 2)
+    stencil = random_stencil(rng, shape, reach, periodic, symmetric)
+    b = noise(rng, rng.choice([1, 2, 5, 8, 9, 19]), *shape)
+    factors, matrix = Dissection(stencil, symmetric=symmetric), stencil.to_csr().toarray()
+    for transposed in (False, True):
+        expected = np.linalg.solve(matrix.T if transposed else matrix, b.flatten(1).T.numpy())
+        x = factors.solve(b, transposed=transposed).flatten(1).T.numpy()
+        assert np.linalg.norm(x - expected) < 1e-9 * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize("symmetric", [False, True])
+@pytest.mark.parametrize(
+    ("shape", "reach", "periodic"),
+    [
+        ((1, 1), (1, 1), (True, True)),
+        ((1, 5003), (1, 1), (False, False)),
+        ((2003, 2), (2, 1), (True, True)),
+        ((7, 601), (1, 1), (True, False)),
+        ((97, 131), (1, 1), (False, False)),
+        ((64, 64), (1, 1), (True, True)),
+        ((41, 53), (4, 2), (False, True)),
+    ],
+)
+def test_strips_and_larger_grids(form, shape, reach, periodic, symmetric):
+    rng = np.random.default_rng(0)
+    stencil, b = random_stencil(rng, shape, reach, periodic, symmetric), noise(rng, 1, *shape)
+    assert backward_error(stencil, Dissection(stencil, symmetric=symmetric).solve(b), b) < 1e-13
+
+
+def test_offsets_may_be_few_one_sided_and_in_any_order(form):
+    rng = np.random.default_rng(0)
+    stencil = closed([(2, -1), (0, 0), (0, 3), (-1, 0)], noise(rng, 4, 19, 23), (True, False))
+    stencil.diagonal.add_(4)
+    b, factors = noise(rng, 2, 19, 23), Dissection(stencil, symmetric=False)
+    for transposed in (False, True):
+        assert residual(stencil, factors.solve(b, transposed=transposed), b, transposed) < 1e-12
+
+
+@pytest.mark.parametrize(("stored", "given"), list(itertools.product([SINGLE, DOUBLE], repeat=2)))
+@pytest.mark.parametrize("count", [0, 1, 11])
+def test_the_solution_is_a_new_tensor_like_the_right_hand_side(form, stored, given, count):
+    rng = np.random.default_rng(0)
+    stencil = random_stencil(rng, (21, 30))
+    b = noise(rng, count, 30, 21).to(given).mT.conj().requires_grad_()
+    before = b.detach().clone()
+    x = Dissection(stencil, symmetric=False, dtype=stored).solve(b, transposed=True)
+    assert (x.shape, x.dtype, x.is_contiguous(), x.requires_grad) == (b.shape, given, True, False)
+    assert torch.equal(b, before)
+    if count:
+        assert backward_error(stencil, x, before, transposed=True) < (1e-14 if stored == given == DOUBLE else 2e-6)
+
+
+@pytest.mark.parametrize("symmetric", [False, True])
+@pytest.mark.parametrize("diagonal", [0.0, 1.0, 2.0, 2**0.5])
+def test_singular_boxes_leave_an_error_that_refinement_removes(form, diagonal, symmetric):
+    """Each diagonal makes small boxes resonate exactly. Absorbing walls keep the whole matrix regular."""
+    values = torch.full((31, 38), diagonal, dtype=DOUBLE)
+    values[[0, -1]] -= 1j
+    values[:, [0, -1]] -= 1j
+    stencil, b = five_point(values), noise(np.random.default_rng(0), 1, 31, 38)
+    factors = Dissection(stencil, symmetric=symmetric)
+    x = factors.solve(b)
+    assert residual(stencil, x, b) < 1e-4
+    for _ in range(2):
+        x += factors.solve(stencil.apply(x, base=b, sign=-1))
+    assert residual(stencil, x, b) < 1e-12
+
+
+@pytest.mark.parametrize("dtype", [SINGLE, DOUBLE])
+def test_a_singular_matrix_gives_finite_numbers(form, dtype):
+    zeros = torch.zeros(9, 9, dtype=DOUBLE)
+    for stencil in (Stencil.from_diagonal(zeros), five_point(zeros)):
+        x = Dissection(stencil, symmetric=True, dtype=dtype).solve(torch.ones(1, 9, 9, dtype=DOUBLE))
+        assert x.isfinite().all()
+
+
+def test_small_pivots_of_a_definite_matrix_are_kept(form):
+    stencil = five_point(torch.full((1, 50_000), 2.0, dtype=DOUBLE))
+    x = Dissection(stencil, symmetric=True, dtype=SINGLE).solve(torch.ones(1, 1, 50_000, dtype=DOUBLE))
+    nodes = torch.arange(1.0, 50_001)
+    torch.testing.assert_close(x[0, 0].real.float(), nodes * nodes.flip(0) / 2, rtol=1e-4, atol=0)
+
+
+def test_the_scale_of_the_matrix_does_not_matter(form):
+    rng = np.random.default_rng(0)
+    stencil, b = random_stencil(rng, (17, 20)), noise(rng, 1, 17, 20)
+    for scale in (1e-20, 1e20):
+        scaled = Stencil(stencil.offsets, stencil.coefficients * scale)
+        assert residual(scaled, Dissection(scaled, symmetric=False).solve(b), b) < 1e-11
+
+
+def test_solves_from_several_threads_at_once(form):
+    rng = np.random.default_rng(0)
+    factors = Dissection(random_stencil(rng, (90, 80), symmetric=True), symmetric=True)
+    sides = [noise(rng, count, 90, 80) for count in (1, 9, 2, 1) * 3]
+    with ThreadPoolExecutor(4) as pool:
+        for b, x in zip(sides, list(pool.map(factors.solve, sides)), strict=True):
+            torch.testing.assert_close(x, factors.solve(b))
+
+
+def test_a_job_too_large_is_refused(form, monkeypatch):
+    stencil = five_point(torch.full((400, 400), 4.0, dtype=DOUBLE))
+    needed = factor_bytes(stencil, symmetric=True, dtype=DOUBLE)
+    assert factor_bytes(stencil, symmetric=True, dtype=SINGLE) < needed
+    monkeypatch.setattr(memory, "available_bytes", lambda device: needed - 1)
+    with pytest.raises(MemoryError, match="Factoring"):
+        Dissection(stencil, symmetric=True)
