@@ -1,0 +1,62 @@
+"""The material properties at each node of the user's model."""
+
+from dataclasses import dataclass
+
+import torch
+
+from neuralhelm.forward.inputs import Numbers, read_positive
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """Float64 tensors of shape (nz, nx). No `density` means a uniform one, and no `quality` means no loss."""
+
+    speed: torch.Tensor
+    density: torch.Tensor | None
+    quality: torch.Tensor | None
+
+    @classmethod
+    def read(cls, speed: Numbers, density: Numbers | None, quality: Numbers | None) -> "Model":
+        """Check and copy the user's arguments."""
+        speeds = read_positive(speed, "speed")
+        if speeds.ndim != 2 or not speeds.size:
+            raise ValueError(f"speed must be a 2-D array of shape (nz, nx), at least 1 x 1; got shape {speeds.shape}.")
+        return cls(
+            torch.from_numpy(speeds),
+            None if density is None else read_property(density, "density", speeds.shape),
+            None if quality is None else read_property(quality, "quality", speeds.shape, allow_infinite=True),
+        )
+
+    def shortest_wavelength(self, frequency: float) -> float:
+        """Below a quality of 1/2 a wave decays faster than it turns, and the grid must resolve the decay instead."""
+        speed = self.speed if self.quality is None else self.speed * (2 * self.quality).clamp(max=1)
+        return speed.min().item() / frequency
+
+    def surroundings(self, speed: torch.Tensor) -> "Model":
+        """A model of this `speed`, whose density and quality are everywhere the median of those along the edges."""
+
+        def uniform(values: torch.Tensor | None) -> torch.Tensor | None:
+            if values is None:
+                return None
+            return torch.cat([values[0], values[-1], values[:, 0], values[:, -1]]).median().expand(values.shape)
+
+        return Model(speed, uniform(self.density), uniform(self.quality))
+
+    def edge_difference(self, other: "Model", dim: int, edge: int) -> float:
+        """The largest relative difference in wavenumber, or in the variation of density, on one line of two models."""
+
+        def line(model: Model) -> torch.Tensor:
+            speed = model.speed.select(dim, edge)
+            loss = 0 if model.quality is None else 0.5 / model.quality.select(dim, edge)
+            density = torch.ones_like(speed) if model.density is None else model.density.select(dim, edge)
+            return torch.cat([(1 + 1j * loss) / speed, density / density.mean()])
+
+        return (line(self) / line(other) - 1).abs().max().item()
+
+
+def read_property(values: Numbers, name: str, shape: tuple[int, ...], *, allow_infinite: bool = False) -> torch.Tensor:
+    """A positive number or array, as a tensor of the model's shape."""
+    array = read_positive(values, name, allow_infinite=allow_infinite)
+    if array.shape not in ((), shape):
+        raise ValueError(f"{name} must be a number or have the shape of speed, {shape}; got shape {array.shape}.")
+    return torch.from_numpy(array).expand(shape)

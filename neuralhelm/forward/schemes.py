@@ -1,0 +1,153 @@
+"""The finite-difference schemes, as coefficients that depend on the local wavenumber.
+
+With S minus the second difference along an axis, whose symbol is 4 sin^2(theta / 2), a scheme is a matrix
+``A = az Sz + ax Sx + b Sz Sx - k^2`` and weights ``W = 1 + wz Sz + wx Sx + w Sz Sx``. The field of a source f is
+``W A^-1 W f``: A sets the speed of the waves and W their amplitude. Weighting both sides alike keeps reciprocity.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from neuralhelm.linalg.stencil import NINE_POINTS, Offset
+
+FIVE_POINTS: tuple[Offset, ...] = tuple(offset for offset in NINE_POINTS if 0 in offset)
+
+_TAYLOR_TERMS = 6
+
+
+class Terms(NamedTuple):
+    """The coefficients of Sz and Sx, of the identity and of Sz Sx, at each node."""
+
+    along: tuple[torch.Tensor, torch.Tensor]
+    identity: torch.Tensor
+    cross: torch.Tensor | None = None
+
+
+@dataclass(frozen=True)
+class Scheme(ABC):
+    """A scheme on a grid of a given (dz, dx). Its methods take k^2, real or complex, of any shape."""
+
+    spacing: tuple[float, float]
+
+    @property
+    @abstractmethod
+    def min_points_per_wavelength(self) -> int: ...
+
+    @abstractmethod
+    def matrix(self, k_squared: torch.Tensor) -> Terms:
+        """The terms of A."""
+
+    @abstractmethod
+    def weights(self, k_squared: torch.Tensor) -> Terms:
+        """The terms of W."""
+
+    @abstractmethod
+    def phase_step(self, kh: torch.Tensor) -> torch.Tensor:
+        """The phase that a wave along an axis gains from one node to the next."""
+
+    def phase_error(self, points_per_wavelength: float) -> float:
+        """Degrees gained or lost over one wavelength in the worst direction, with the points on the coarser axis."""
+        k = 2 * np.pi / (points_per_wavelength * max(self.spacing))
+        terms = self.matrix(torch.from_numpy(np.array(k**2)))
+        az, ax, b = (0 if term is None else term.item() for term in (*terms.along, terms.cross))
+        angles = np.radians(np.arange(91))
+        steps = k * self.spacing[0] * np.cos(angles), k * self.spacing[1] * np.sin(angles)
+        ratio = np.ones_like(angles)
+        for _ in range(30):  # Newton's method on the symbol, with the slope of the exact one.
+            sz, sx = (_symbol(ratio * step) for step in steps)
+            ratio -= ((az * sz + ax * sx + b * sz * sx) / k**2 - 1) / 2
+        return float(360 * abs(ratio - 1).max())
+
+
+class FivePoint(Scheme):
+    """The second-order scheme of the textbooks."""
+
+    min_points_per_wavelength = 6
+
+    def matrix(self, k_squared: torch.Tensor) -> Terms:
+        along_z, along_x = (torch.full_like(k_squared, h**-2) for h in self.spacing)
+        return Terms((along_z, along_x), -k_squared)
+
+    def weights(self, k_squared: torch.Tensor) -> Terms:
+        zeros = torch.zeros_like(k_squared)
+        return Terms((zeros, zeros), zeros + 1)
+
+    def phase_step(self, kh: torch.Tensor) -> torch.Tensor:
+        return 2 * torch.asin(kh / 2)
+
+
+class Accurate(Scheme):
+    """Nine points, with the exact phase speed and amplitude along both axes and at 45 degrees."""
+
+    min_points_per_wavelength = 4
+
+    def matrix(self, k_squared: torch.Tensor) -> Terms:
+        coarser = max(self.spacing)
+        dz, dx = (h / coarser for h in self.spacing)
+        along_z, along_x = (_evaluate(_axis_coefficient, k_squared, h, unit=h**-2) for h in self.spacing)
+        cross = _evaluate(lambda k: k**2 * _cross_coefficient(k * dz, k * dx), k_squared, coarser, unit=coarser**-2)
+        return Terms((along_z, along_x), -k_squared, cross)
+
+    def weights(self, k_squared: torch.Tensor) -> Terms:
+        coarser = max(self.spacing)
+        # The cross weight has reached its limit by this aspect ratio, and beyond it would be lost to rounding.
+        dz, dx = (max(h / coarser, 1e-3) for h in self.spacing)
+        along_z, along_x = (_evaluate(_axis_weight, k_squared, h) for h in self.spacing)
+        cross = _evaluate(lambda k: _cross_weight(k * dz, k * dx), k_squared, coarser)
+        return Terms((along_z, along_x), torch.ones_like(k_squared), cross)
+
+    def phase_step(self, kh: torch.Tensor) -> torch.Tensor:
+        return kh
+
+
+SCHEMES: dict[str, type[Accurate | FivePoint]] = {"accurate": Accurate, "five-point": FivePoint}
+
+
+def _symbol(theta: np.ndarray) -> np.ndarray:
+    return 4 * np.sin(theta / 2) ** 2
+
+
+def _axis_coefficient(kh: np.ndarray) -> np.ndarray:
+    """az dz^2 or ax dx^2, such that A annihilates a wave along that axis."""
+    return kh**2 / _symbol(kh)
+
+
+def _cross_coefficient(k_dz: np.ndarray, k_dx: np.ndarray) -> np.ndarray:
+    """b / k^2, such that A annihilates a wave at 45 degrees."""
+    sz, sx = _symbol(k_dz / np.sqrt(2)), _symbol(k_dx / np.sqrt(2))
+    return (1 - sz / _symbol(k_dz) - sx / _symbol(k_dx)) / (sz * sx)
+
+
+def _axis_weight(kh: np.ndarray) -> np.ndarray:
+    """wz or wx. A wave's amplitude is inverse to the slope of A's symbol, so W^2 is that slope over the exact 2 k."""
+    slope = kh * np.sin(kh) / _symbol(kh)
+    return (np.sqrt(slope) - 1) / _symbol(kh)
+
+
+def _cross_weight(k_dz: np.ndarray, k_dx: np.ndarray) -> np.ndarray:
+    """w, from the same condition at 45 degrees."""
+    z, x, b = k_dz / np.sqrt(2), k_dx / np.sqrt(2), _cross_coefficient(k_dz, k_dx)
+    sz, sx = _symbol(z), _symbol(x)
+    slope = z * np.sin(z) * (1 / _symbol(k_dz) + b * sx) + x * np.sin(x) * (1 / _symbol(k_dx) + b * sz)
+    return (np.sqrt(slope) - 1 - _axis_weight(k_dz) * sz - _axis_weight(k_dx) * sx) / (sz * sx)
+
+
+def _evaluate(
+    function: Callable[[np.ndarray], np.ndarray], k_squared: torch.Tensor, h: float, *, unit: float = 1
+) -> torch.Tensor:
+    """``unit * function(k h)`` for an even function, through its Taylor series in (k h)^2.
+
+    The closed forms are 0 / 0 on a fine grid and slow for a complex k. Their series is neither, and is the Fourier
+    transform of their values on the unit circle.
+    """
+    circle = np.exp(1j * np.pi * np.arange(16) / 16)
+    series = torch.from_numpy(unit * np.fft.fft(function(circle), norm="forward").real[:_TAYLOR_TERMS])
+    kh_squared, value = k_squared * h**2, series[-1]
+    for coefficient in series[:-1].flip(0):
+        value = torch.addcmul(coefficient, value, kh_squared)
+    return value
