@@ -16,13 +16,15 @@ def read_array(values: Numbers, name: str, *, allow_complex: bool = False) -> np
     """The argument `name` as a numeric array, which may share the caller's memory."""
     expected = f"{name} must hold {'' if allow_complex else 'real '}numbers"
     if isinstance(values, torch.Tensor):
-        values = (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
+        values = (values.float() if values.dtype == torch.bfloat16 else values).to_dense().numpy(force=True)
     if np.ma.is_masked(values):
         raise ValueError(f"{expected} throughout; got an array with masked entries.")
     try:
         array = np.asarray(values)
-    except ValueError as error:
-        raise ValueError(f"{expected} in rows of equal length; got {reprlib.repr(values)}.") from error
+    except (ValueError, RuntimeError) as error:
+        raise ValueError(
+            f"{expected} in rows of equal length, or be one tensor; got {reprlib.repr(values)}."
+        ) from error
     if array.dtype.kind not in ("iufc" if allow_complex else "iuf"):
         raise TypeError(f"{expected}; got {f'dtype {array.dtype}' if array.ndim else reprlib.repr(values)}.")
     return array

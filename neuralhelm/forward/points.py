@@ -20,7 +20,7 @@ _ROUNDING = 2e-7
 
 @dataclass(frozen=True, eq=False)
 class Points:
-    """`coordinates`, of shape (p, 2), count nodes from the model's first. `single` says that one bare pair was given."""
+    """`coordinates`, of shape (p, 2), count nodes from the model's first. `single` marks one bare pair."""
 
     coordinates: np.ndarray
     single: bool

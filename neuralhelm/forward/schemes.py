@@ -5,6 +5,7 @@ With S minus the second difference along an axis, whose symbol is 4 sin^2(theta 
 ``W A^-1 W f``: A sets the speed of the waves and W their amplitude. Weighting both sides alike keeps reciprocity.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -82,7 +83,7 @@ class FivePoint(Scheme):
 
 
 class Accurate(Scheme):
-    """Nine points, with the exact phase speed and amplitude along both axes and at 45 degrees."""
+    """Nine points, with the phase speed and the amplitude matched along both axes and at 45 degrees."""
 
     min_points_per_wavelength = 4
 
@@ -94,11 +95,9 @@ class Accurate(Scheme):
         return Terms((along_z, along_x), -k_squared, cross)
 
     def weights(self, k_squared: torch.Tensor) -> Terms:
-        coarser = max(self.spacing)
-        # The cross weight has reached its limit by this aspect ratio, and beyond it would be lost to rounding.
-        dz, dx = (max(h / coarser, 1e-3) for h in self.spacing)
         along_z, along_x = (_evaluate(_axis_weight, k_squared, h) for h in self.spacing)
-        cross = _evaluate(lambda k: _cross_weight(k * dz, k * dx), k_squared, coarser)
+        # That of a square cell of equal area. The exact weight grows without bound as a cell flattens.
+        cross = _evaluate(_cross_weight, k_squared, math.sqrt(math.prod(self.spacing)))
         return Terms((along_z, along_x), torch.ones_like(k_squared), cross)
 
     def phase_step(self, kh: torch.Tensor) -> torch.Tensor:
@@ -129,12 +128,12 @@ def _axis_weight(kh: np.ndarray) -> np.ndarray:
     return (np.sqrt(slope) - 1) / _symbol(kh)
 
 
-def _cross_weight(k_dz: np.ndarray, k_dx: np.ndarray) -> np.ndarray:
-    """w, from the same condition at 45 degrees."""
-    z, x, b = k_dz / np.sqrt(2), k_dx / np.sqrt(2), _cross_coefficient(k_dz, k_dx)
-    sz, sx = _symbol(z), _symbol(x)
-    slope = z * np.sin(z) * (1 / _symbol(k_dz) + b * sx) + x * np.sin(x) * (1 / _symbol(k_dx) + b * sz)
-    return (np.sqrt(slope) - 1 - _axis_weight(k_dz) * sz - _axis_weight(k_dx) * sx) / (sz * sx)
+def _cross_weight(kh: np.ndarray) -> np.ndarray:
+    """w for dz = dx, from the same condition at 45 degrees."""
+    step = kh / np.sqrt(2)
+    s = _symbol(step)
+    slope = 2 * step * np.sin(step) * (1 / _symbol(kh) + _cross_coefficient(kh, kh) * s)
+    return (np.sqrt(slope) - 1 - 2 * _axis_weight(kh) * s) / s**2
 
 
 def _evaluate(
