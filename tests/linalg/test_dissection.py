@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import scipy.sparse.linalg
 import torch
+from threadpoolctl import threadpool_limits
 
 from neuralhelm.linalg import memory
 from neuralhelm.linalg.dispatch import plain_forms
@@ -14,6 +15,13 @@ from neuralhelm.linalg.stencil import Stencil
 
 SINGLE, DOUBLE = torch.complex64, torch.complex128
 FIVE_POINTS = ((-1, 0), (0, -1), (0, 0), (0, 1), (1, 0))
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _serial_libraries():
+    """On a busy machine, threaded BLAS spends far longer waiting than these small matrices take."""
+    with threadpool_limits(1):
+        yield
 
 
 @pytest.fixture(params=["tuned", "plain"])
@@ -48,6 +56,14 @@ def five_point(diagonal):
     coefficients = -torch.ones(5, *diagonal.shape, dtype=DOUBLE)
     coefficients[2] = diagonal
     return closed(FIVE_POINTS, coefficients)
+
+
+def with_absorbing_walls(shape, diagonal):
+    """A uniform lossless medium, whose walls keep the whole matrix regular."""
+    values = torch.full(shape, diagonal, dtype=DOUBLE)
+    values[[0, -1]] -= 1j
+    values[:, [0, -1]] -= 1j
+    return five_point(values)
 
 
 def residual(stencil, x, b, transposed=False):
@@ -121,11 +137,8 @@ def test_the_solution_is_a_new_tensor_like_the_right_hand_side(form, stored, giv
 @pytest.mark.parametrize("symmetric", [False, True])
 @pytest.mark.parametrize("diagonal", [0.0, 1.0, 2.0, 2**0.5])
 def test_singular_boxes_leave_an_error_that_refinement_removes(form, diagonal, symmetric):
-    """Each diagonal makes small boxes resonate exactly. Absorbing walls keep the whole matrix regular."""
-    values = torch.full((31, 38), diagonal, dtype=DOUBLE)
-    values[[0, -1]] -= 1j
-    values[:, [0, -1]] -= 1j
-    stencil, b = five_point(values), noise(np.random.default_rng(0), 1, 31, 38)
+    """Each diagonal makes small boxes resonate exactly."""
+    stencil, b = with_absorbing_walls((31, 38), diagonal), noise(np.random.default_rng(0), 1, 31, 38)
     factors = Dissection(stencil, symmetric=symmetric)
     x = factors.solve(b)
     assert residual(stencil, x, b) < 1e-4
@@ -157,13 +170,51 @@ def test_the_scale_of_the_matrix_does_not_matter(form):
         assert residual(scaled, Dissection(scaled, symmetric=False).solve(b), b) < 1e-11
 
 
-def test_solves_from_several_threads_at_once(form):
+@pytest.mark.parametrize("points_per_wavelength", [3, 4.3, 10])
+def test_single_precision_factors_precondition_a_lossless_medium(form, points_per_wavelength):
+    stencil = with_absorbing_walls((120, 135), 4 - (2 * np.pi / points_per_wavelength) ** 2)
+    b = noise(np.random.default_rng(0), 1, 120, 135)
+    assert residual(stencil, Dissection(stencil, symmetric=True, dtype=SINGLE).solve(b), b) < 1e-3
+
+
+@pytest.mark.parametrize("symmetric", [False, True])
+@pytest.mark.parametrize("periodic", [(False, False), (True, True)])
+def test_kernels_agree_with_the_plain_form_on_any_number_of_threads(monkeypatch, periodic, symmetric):
+    rng = np.random.default_rng(0)
+    stencil = random_stencil(rng, (101, 118), periodic=periodic, symmetric=symmetric)
+    b = noise(rng, 9, 101, 118)
+    with plain_forms():
+        expected = Dissection(stencil, symmetric=symmetric).solve(b, transposed=True)
+    results = []
+    for threads in (1, 2, 3, 8, 64, 10**6):
+        monkeypatch.setattr(torch, "get_num_threads", lambda threads=threads: threads)
+        results.append(Dissection(stencil, symmetric=symmetric).solve(b, transposed=True))
+    assert (results[0] - expected).norm() < 1e-9 * expected.norm()
+    assert all(torch.equal(result, results[0]) for result in results)
+
+
+def test_solves_from_several_threads_at_once(form, monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
     rng = np.random.default_rng(0)
     factors = Dissection(random_stencil(rng, (90, 80), symmetric=True), symmetric=True)
     sides = [noise(rng, count, 90, 80) for count in (1, 9, 2, 1) * 3]
     with ThreadPoolExecutor(4) as pool:
         for b, x in zip(sides, list(pool.map(factors.solve, sides)), strict=True):
             torch.testing.assert_close(x, factors.solve(b))
+
+
+def test_symmetry_halves_the_memory():
+    stencil = five_point(torch.full((100, 100), 4.0, dtype=DOUBLE))
+    assert factor_bytes(stencil, symmetric=True) < 0.52 * factor_bytes(stencil, symmetric=False)
+
+
+def test_wrong_shapes_and_types_are_refused(form):
+    stencil = five_point(torch.full((3, 4), 4.0, dtype=DOUBLE))
+    with pytest.raises(ValueError, match="dtype must be"):
+        Dissection(stencil, symmetric=True, dtype=torch.float32)
+    for b in (torch.ones(1, 4, 3, dtype=DOUBLE), torch.ones(3, 4, dtype=DOUBLE), torch.ones(1, 3, 4)):
+        with pytest.raises(ValueError, match=r"complex fields of shape \(3, 4\)"):
+            Dissection(stencil, symmetric=True).solve(b)
 
 
 def test_a_job_too_large_is_refused(form, monkeypatch):

@@ -1,8 +1,40 @@
 """The index tables of a nested dissection. `neuralhelm.linalg.dissection.plan` says what they hold."""
 
+from typing import Any
+
 import numpy as np
+from numba.extending import register_jitable
 
 from neuralhelm.linalg.cpu.runtime import kernel
+from neuralhelm.linalg.cpu.simd import LANES
+
+# `size` counts the places of a front and `cut` those of its cut. The `first_` fields are starts in the plan's tables.
+KIND = np.dtype(
+    [
+        (name, np.intp)
+        for name in ("cut", "size", "first_node", "first_cut", "first_lift", "children", "between_children")
+    ]
+)
+# `front` and `vector` are addresses in the workspaces for factoring and for solving.
+BOX = np.dtype([(name, np.intp) for name in ("kind", "origin", "front", "vector", "first_entry", "first_swap")])
+
+
+@register_jitable
+def child_of(index: int, kind: Any, which: int) -> int:
+    """Where a child of box `index` is in the table of boxes."""
+    return index - 1 - (kind.children - 1 - which) * kind.between_children
+
+
+@register_jitable
+def padded(size: Any) -> Any:
+    """Rounded up to whole packs."""
+    return (size + LANES - 1) & -LANES
+
+
+@register_jitable
+def front_length(size: Any) -> Any:
+    """The room for the upper triangle of a front, in square tiles one pack wide."""
+    return padded(size) * (padded(size) + LANES) // 2
 
 
 @kernel

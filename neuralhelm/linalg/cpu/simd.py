@@ -81,9 +81,12 @@ def _as_vector(builder: Any, value: Any, kind: Any, bits: int) -> Any:
     return (builder.fpext if bits == 64 else builder.fptrunc)(value, _vector(bits))
 
 
+def _element(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
+    return builder.gep(context.make_array(kind)(context, builder, array).data, [index])
+
+
 def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
-    data = context.make_array(kind)(context, builder, array).data
-    return builder.bitcast(builder.gep(data, [index]), _vector(_bits(kind.dtype)).as_pointer())
+    return builder.bitcast(_element(context, builder, kind, array, index), _vector(_bits(kind.dtype)).as_pointer())
 
 
 def _first_lanes(builder: Any, count: Any) -> Any:
@@ -171,6 +174,60 @@ def total(typing_context: Any, pack: Any) -> Any:
         return result._getvalue()
 
     return types.complex128(pack), generate
+
+
+@intrinsic
+def read(typing_context: Any, array: Any, index: Any) -> Any:
+    """One element of an array of any type, without the test for a negative index that ``array[index]`` makes."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(_element(context, builder, array, *arguments))
+
+    return array.dtype(array, types.intp), generate
+
+
+@intrinsic
+def write(typing_context: Any, array: Any, index: Any, value: Any) -> Any:
+    """Set one element, as `read` gets it."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.store(arguments[2], _element(context, builder, array, *arguments[:2]))
+
+    return types.void(array, types.intp, array.dtype), generate
+
+
+@intrinsic
+def prefetch(typing_context: Any, array: Any, index: Any) -> Any:
+    """Start fetching the pack at `index` into the cache. The index may lie outside the array."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address = builder.bitcast(_element(context, builder, array, *arguments), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, _INT, _INT, _INT])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        for line in range(0, LANES * array.dtype.bitwidth // 8, 64):
+            # The constants say: for reading, into every level, as data.
+            builder.call(function, [builder.gep(address, [_INT(line)]), _INT(0), _INT(3), _INT(1)])
+
+    return types.void(array, types.intp), generate
+
+
+@intrinsic
+def subtract_product(typing_context: Any, pack: Any, number: Any, factor: Any) -> Any:
+    """``pack - number * factor`` in two fused operations, where the operators take three."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        result, vector = arguments[0], _as_vector(builder, arguments[2], factor, pack.bits)
+        swapped = _shuffle(builder, _SWAPPED, vector)
+        times_i = _scale(builder, swapped, ir.Constant(vector.type, [-1.0, 1.0] * LANES))
+        fused = cgutils.get_or_insert_function(
+            builder.module, ir.FunctionType(vector.type, [vector.type] * 3), f"llvm.fmuladd.v{_WIDTH}f{pack.bits}"
+        )
+        for part, term in enumerate((vector, times_i)):
+            weight = _as_vector(builder, builder.extract_value(arguments[1], part), number.underlying_float, pack.bits)
+            result = builder.call(fused, [builder.fneg(weight), term, result])
+        return result
+
+    return pack(pack, number, factor), generate
 
 
 def _add(builder: Any, left: Any, right: Any) -> Any:

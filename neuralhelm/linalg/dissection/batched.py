@@ -4,6 +4,7 @@ A front [[P, U], [L, S]] is factored with X P Y^T = I, where X and Y are the inv
 solve is all products. P^-1 would do the same in less room, but near a resonance it loses twice the digits to rounding.
 """
 
+import sys
 from typing import NamedTuple
 
 import numpy as np
@@ -20,40 +21,62 @@ class _Side(NamedTuple):
     coupling: torch.Tensor
 
 
-class BatchedStep:
-    """Eliminates the cuts of one level. Vectors are (node, k), with a last node for the padding to use."""
+class BatchedForm:
+    """The steps for a plan, from the whole grid down. They store both sides of a front even if it is symmetric."""
 
-    def __init__(self, plan: Plan, level: Level, kinds: np.ndarray, origins: np.ndarray, device: torch.device) -> None:
-        self._plan, self._level, self._device = plan, level, device
+    fields_per_pass = sys.maxsize
+
+    def __init__(self, plan: Plan, dtype: torch.dtype, device: torch.device) -> None:
+        self.plan, self.dtype, self.device = plan, dtype, device
+
+    def peak_bytes(self) -> int:
+        sizes = [(level.boxes, *_padded_sizes(self.plan, level)) for level in self.plan.levels]
+        stored = sum(2 * boxes * cut * (cut + ring) for boxes, cut, ring in sizes)
+        # The updates that enter a level, their indices, its fronts and the updates that leave.
+        working = 4 * max(boxes * (cut + ring) ** 2 for boxes, cut, ring in sizes)
+        return stored * self.dtype.itemsize + working * torch.complex128.itemsize
+
+    def steps(self) -> list["BatchedStep"]:
+        levels = zip(self.plan.levels, self.plan.boxes(), strict=True)
+        return [BatchedStep(self.plan, level, *boxes, self.dtype, self.device) for level, boxes in levels]
+
+    def interleave(self, b: torch.Tensor) -> torch.Tensor:
+        return b.flatten(1).T.to(self.dtype, copy=True, memory_format=torch.contiguous_format)
+
+    def separate(self, fields: torch.Tensor, out: torch.Tensor) -> None:
+        out.flatten(1).copy_(fields.T)
+
+
+class BatchedStep:
+    """One level. Updates are (box, ring, ring), and rings are (box, ring, field)."""
+
+    def __init__(
+        self, plan: Plan, level: Level, kinds: np.ndarray, origins: np.ndarray, dtype: torch.dtype, device: torch.device
+    ) -> None:
+        self._plan, self._level, self._dtype, self._device = plan, level, dtype, device
         self._cut, self._ring = _padded_sizes(plan, level)
         self._kinds, self._origins = self._upload(kinds - level.kinds.start), self._upload(origins)[:, None]
         nodes, real = _rows(plan.nodes, plan.first_node[level.kinds], plan.cut_sizes[level.kinds])
-        self._nodes = torch.where(self._per_box(real), self._origins + self._per_box(nodes), plan.size)
+        self._nodes, self._real = self._origins + self._per_box(nodes), self._per_box(real)
         children = plan.children[level.kinds, : level.children]
         lifts, _ = _rows(plan.lifts, plan.first_lift[level.kinds, : level.children], plan.ring_sizes[children])
-        self._lifts = self._per_box(self._padded_places(lifts))
+        self._lifts = self._per_box(self._padded_places(lifts)).long()
 
-    def eliminate(
-        self, coefficients: torch.Tensor, updates: torch.Tensor | None, limits: PivotLimits, dtype: torch.dtype
-    ) -> torch.Tensor:
+    def eliminate(self, coefficients: torch.Tensor, updates: torch.Tensor | None, limits: PivotLimits) -> torch.Tensor:
         front, cut = self._assemble(coefficients, updates, limits.scale), self._cut
         packed, swaps, _ = torch.linalg.lu_factor_ex(front[:, :cut, :cut])
         order, lower, upper = torch.lu_unpack(packed, swaps)
-        rows = torch.linalg.solve_triangular(
-            lower,
-            order.mT @ torch.cat([_identity_like(lower), front[:, :cut, cut:]], 2),
-            upper=False,
-            unitriangular=True,
-        )
+        identity = torch.eye(cut, dtype=front.dtype, device=self._device).expand_as(lower)
+        rows, columns = (torch.cat([identity, side[:, :cut, cut:]], 2) for side in (front, front.mT))
+        rows = torch.linalg.solve_triangular(lower, order.mT @ rows, upper=False, unitriangular=True)
         pivots = upper.diagonal(dim1=1, dim2=2)
         coupling = rows[:, :, cut:].abs().amax(2) if self._ring else torch.zeros_like(pivots.real)
         least = limits.relative * coupling.clamp(max=limits.scale) + limits.absolute
         pivots.copy_(torch.where(pivots.abs() < least, least, pivots))
-        columns = torch.linalg.solve_triangular(
-            upper.mT, torch.cat([_identity_like(lower), front[:, cut:, :cut].mT], 2), upper=False
-        )
+        columns = torch.linalg.solve_triangular(upper.mT, columns, upper=False)
         self._sides = [
-            _Side(*(part.to(dtype).contiguous() for part in side.tensor_split([cut], 2))) for side in (rows, columns)
+            _Side(*(part.to(self._dtype).contiguous() for part in side.tensor_split([cut], 2)))
+            for side in (rows, columns)
         ]
         return torch.baddbmm(front[:, cut:, cut:], columns[:, :, cut:].mT, rows[:, :, cut:], alpha=-1)
 
@@ -62,14 +85,20 @@ class BatchedStep:
         if rings is not None:
             index = self._lift_index(x)
             front.scatter_add_(1, index, rings.reshape(index.shape))
-        x[self._nodes] = reduced = self._sides[transposed].inverse @ front[:, : self._cut]
+        reduced = self._sides[transposed].inverse @ front[:, : self._cut]
+        self._put(x, reduced)
         return torch.baddbmm(front[:, self._cut :], self._sides[not transposed].coupling.mT, reduced, alpha=-1)
 
     def backward(self, x: torch.Tensor, rings: torch.Tensor, transposed: bool) -> torch.Tensor:
         rings = rings.reshape(len(self._nodes), self._ring, x.shape[1])
         reduced = torch.baddbmm(x[self._nodes], self._sides[transposed].coupling, rings, alpha=-1)
-        x[self._nodes] = solved = self._sides[not transposed].inverse.mT @ reduced
+        solved = self._sides[not transposed].inverse.mT @ reduced
+        self._put(x, solved)
         return torch.cat([solved, rings], 1).gather(1, self._lift_index(x))
+
+    def _put(self, x: torch.Tensor, values: torch.Tensor) -> None:
+        # Padding repeats a box's first node, so it must write that node's value.
+        x[self._nodes] = torch.where(self._real[:, :, None], values, values[:, :1])
 
     def _assemble(self, coefficients: torch.Tensor, updates: torch.Tensor | None, scale: float) -> torch.Tensor:
         plan, kinds, size = self._plan, self._level.kinds, self._cut + self._ring
@@ -88,7 +117,7 @@ class BatchedStep:
             front.scatter_add_(
                 1, (lifts[..., None] * size + lifts[:, :, None]).flatten(1), updates.reshape(len(front), -1)
             )
-        front[:, :: size + 1][:, : self._cut].masked_fill_(self._nodes == plan.size, scale)
+        front[:, :: size + 1][:, : self._cut].masked_fill_(~self._real, scale)
         return front.view(-1, size, size)
 
     def _padded_places(self, places: np.ndarray) -> np.ndarray:
@@ -114,14 +143,3 @@ def _rows(table: np.ndarray, starts: np.ndarray, sizes: np.ndarray) -> tuple[np.
     steps = np.arange(sizes.max(initial=0))
     real = steps < sizes[..., None]
     return table[starts[..., None] + steps * real], real
-
-
-def _identity_like(matrices: torch.Tensor) -> torch.Tensor:
-    return torch.eye(matrices.shape[1], dtype=matrices.dtype, device=matrices.device).expand_as(matrices)
-
-
-def batched_bytes(plan: Plan, dtype: torch.dtype) -> int:
-    """The factors, and the largest level's fronts with the updates that enter and leave them."""
-    sizes = [(level.boxes, *_padded_sizes(plan, level)) for level in plan.levels]
-    stored = sum(2 * boxes * cut * (cut + ring) for boxes, cut, ring in sizes)
-    return stored * dtype.itemsize + 4 * 16 * max(boxes * (cut + ring) ** 2 for boxes, cut, ring in sizes)

@@ -75,8 +75,8 @@ def starts(sizes: np.ndarray) -> np.ndarray:
 
 
 def plan_for(stencil: Stencil) -> Plan:
-    y, x = zip(stencil.grid_shape, stencil.reach, stencil.periodic, strict=True)
-    return _cached_plan((Axis(y[0], max(y[1], 1), y[2]), Axis(x[0], max(x[1], 1), x[2])), stencil.offsets)
+    y, x = (Axis(stencil.grid_shape[axis], max(stencil.reach[axis], 1), stencil.periodic[axis]) for axis in (0, 1))
+    return _cached_plan((y, x), stencil.offsets)
 
 
 _cached_plan = functools.lru_cache(maxsize=32)(Plan)

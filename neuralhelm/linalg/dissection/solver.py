@@ -1,42 +1,92 @@
 """Factoring from the smallest boxes up, and solving up and down again."""
 
+from typing import Any, Protocol
+
 import torch
 
-from neuralhelm.linalg.dissection.batched import BatchedStep, batched_bytes
+from neuralhelm.linalg.dispatch import use_cpu_kernel
+from neuralhelm.linalg.dissection.batched import BatchedForm
+from neuralhelm.linalg.dissection.fused import FusedForm
 from neuralhelm.linalg.dissection.pivots import PivotLimits
 from neuralhelm.linalg.dissection.plan import plan_for
-from neuralhelm.linalg.memory import require_memory
+from neuralhelm.linalg.memory import empty, require_memory
 from neuralhelm.linalg.stencil import Stencil
 
 
-def factor_bytes(stencil: Stencil, *, symmetric: bool, dtype: torch.dtype = torch.complex128) -> int:
-    """About the most memory that `Dissection` takes at once."""
-    return batched_bytes(plan_for(stencil), dtype)
+class Step(Protocol):
+    """A batch of independent boxes. Each method takes what the step before returned, or None if there was none."""
+
+    def eliminate(self, coefficients: torch.Tensor, updates: Any, limits: PivotLimits) -> Any:
+        """Assemble the fronts, factor their cuts, and return the Schur complements on their rings."""
+
+    def forward(self, x: torch.Tensor, rings: Any, transposed: bool) -> Any:
+        """Reduce `x`, of shape (node, field), on the cuts, and return what that adds to the rings."""
+
+    def backward(self, x: torch.Tensor, rings: Any, transposed: bool) -> Any:
+        """From the solution on the rings, solve for `x` on the cuts, and return it on the children's rings."""
 
 
 class Dissection:
-    """The factors of a stencil's matrix."""
+    """The factors of a stencil's matrix, on the stencil's device.
+
+    Pivots are chosen within each separator, and raised if they are still tiny. So a singular matrix raises no error,
+    and a box near resonance costs digits: check the residual, and refine where it matters.
+
+    Parameters
+    ----------
+    stencil : Stencil
+        In complex128, with rows of comparable size.
+    symmetric : bool
+        A promise that the matrix equals its transpose, which on a CPU halves the work and the storage.
+    dtype : torch.dtype
+        The precision in which the factors are stored and applied. They are always computed in complex128.
+
+    Examples
+    --------
+    >>> factors = Dissection(Stencil.from_diagonal(torch.full((1, 2), 4, dtype=torch.complex128)), symmetric=True)
+    >>> factors.solve(torch.ones(1, 1, 2, dtype=torch.complex64))
+    tensor([[[0.2500+0.j, 0.2500+0.j]]])
+    """
 
     @torch.no_grad()
     def __init__(self, stencil: Stencil, *, symmetric: bool, dtype: torch.dtype = torch.complex128) -> None:
-        device = stencil.coefficients.device
-        require_memory(factor_bytes(stencil, symmetric=symmetric, dtype=dtype), "Factoring this matrix", device)
-        plan, limits, self.dtype = plan_for(stencil), PivotLimits.of(stencil, dtype), dtype
-        self._steps = [
-            BatchedStep(plan, level, *boxes, device) for level, boxes in zip(plan.levels, plan.boxes(), strict=True)
-        ]
+        self._form, self._grid_shape = _form_for(stencil, symmetric, dtype), stencil.grid_shape
+        require_memory(self._form.peak_bytes(), "Factoring this matrix", stencil.coefficients.device)
+        self._steps: list[Step] = [*self._form.steps()]
+        coefficients, limits = stencil.coefficients.resolve_conj().contiguous(), PivotLimits.of(stencil, dtype)
         updates = None
         for step in reversed(self._steps):
-            updates = step.eliminate(stencil.coefficients, updates, limits, dtype)
+            updates = step.eliminate(coefficients, updates, limits)
 
     @torch.no_grad()
     def solve(self, b: torch.Tensor, *, transposed: bool = False) -> torch.Tensor:
-        """Solve for each field of `b`, of shape (k, ny, nx)."""
-        x = torch.nn.functional.pad(b.flatten(1).T.to(self.dtype), (0, 0, 0, 1)).contiguous()
-        rings = None
-        for step in reversed(self._steps):
-            rings = step.forward(x, rings, transposed)
-        assert rings is not None
-        for step in self._steps:
-            rings = step.backward(x, rings, transposed)
-        return x[:-1].T.to(b.dtype).contiguous().view(b.shape)
+        """Solve ``A x = b``, or ``A^T x = b``, for each field of `b`, of shape (k, ny, nx)."""
+        if b.shape[1:] != self._grid_shape or not b.is_complex():
+            raise ValueError(
+                f"b must hold complex fields of shape {self._grid_shape}, not {b.dtype} of shape {(*b.shape,)}."
+            )
+        form, x = self._form, empty(b.shape, b.dtype, b.device)
+        for first in range(0, len(b), form.fields_per_pass):
+            part = slice(first, min(first + form.fields_per_pass, len(b)))
+            fields, rings = form.interleave(b[part]), None
+            for step in reversed(self._steps):
+                rings = step.forward(fields, rings, transposed)
+            for step in self._steps:
+                rings = step.backward(fields, rings, transposed)
+            form.separate(fields, x[part])
+        return x
+
+
+@torch.no_grad()
+def factor_bytes(stencil: Stencil, *, symmetric: bool, dtype: torch.dtype = torch.complex128) -> int:
+    """About the most memory that `Dissection` takes at once with these arguments."""
+    return _form_for(stencil, symmetric, dtype).peak_bytes()
+
+
+def _form_for(stencil: Stencil, symmetric: bool, dtype: torch.dtype) -> BatchedForm | FusedForm:
+    """The two forms lay their factors out differently, so one choice serves all three primitives."""
+    if dtype not in (torch.complex64, torch.complex128):
+        raise ValueError(f"dtype must be torch.complex64 or torch.complex128, not {dtype}.")
+    if use_cpu_kernel(stencil.coefficients):
+        return FusedForm(plan_for(stencil), dtype, symmetric)
+    return BatchedForm(plan_for(stencil), dtype, stencil.coefficients.device)
