@@ -17,9 +17,11 @@ KINDS = (*LAYERS, "sommerfeld", "free", "rigid", "periodic")
 
 PML_NODES = 24
 # A wave that runs a distance r along a PML comes back from its far end weakened by exp(-2 decay thickness / r). These
-# two keep that under 0.5 % for 20 wavelengths; head-on waves alone would need a quarter of the decay.
+# two keep that under the echo for 20 wavelengths; head-on waves alone would need a quarter of the decay. Along a longer
+# edge the nodes, the decay and the thickness all grow alike, which leaves the stretch at the far end as it is.
 PML_DECAY = 30.0
 PML_WAVELENGTHS = 1.8
+PML_ECHO = 0.005
 SPONGE_WAVELENGTHS = 2.5
 
 # No machine holds a layer this wide. Stopping here keeps the count finite for the check on memory.
@@ -137,9 +139,11 @@ def build_axes(
 
     def build(dim: int) -> Axis:
         # A layer depends on its own edge alone, so that nothing inside the model changes it.
+        length = (speed.shape[1 - dim] - 1) * spacing[1 - dim] / spacing[dim]
+        wavelengths = (speed.select(dim, edge).max().item() / frequency / spacing[dim] for edge in (0, -1))
         first, last = (
-            _build_end(side, kinds[side], speed.select(dim, edge).max().item() / frequency / spacing[dim], layer_width)
-            for side, edge in zip(SIDES[dim], (0, -1), strict=True)
+            _build_end(side, kinds[side], wavelength, length, layer_width)
+            for side, wavelength in zip(SIDES[dim], wavelengths, strict=True)
         )
         axis = Axis(speed.shape[dim], spacing[dim], (first, last), phases[dim])
         if axis.in_model.start >= axis.in_model.stop:
@@ -152,17 +156,21 @@ def build_axes(
     return build(0), build(1)
 
 
-def _build_end(side: str, kind: str, nodes_per_wavelength: float, layer_width: int | None) -> End:
+def _build_end(side: str, kind: str, wavelength: float, edge_length: float, layer_width: int | None) -> End:
+    """Both lengths are counted in the spacing across the layer."""
     if kind not in LAYERS:
         return End(side, kind, -1 if kind == "free" else 0)
-    default_width = PML_NODES if kind == "pml" else SPONGE_WAVELENGTHS * nodes_per_wavelength
-    width = math.ceil(min(layer_width or default_width, _WIDEST))
     if kind == "sponge":
-        return End(side, kind, width)
-    # On a fine grid the nodes span too little of a wavelength, and a real stretch makes up the thickness.
+        return End(side, kind, math.ceil(min(layer_width or SPONGE_WAVELENGTHS * wavelength, _WIDEST)))
+    thickness = max(PML_NODES + 1, PML_WAVELENGTHS * wavelength)
+    growth = math.sqrt(max(1, -math.log(PML_ECHO) * edge_length / (2 * PML_DECAY * thickness)))
+    width = math.ceil(min(layer_width or growth * (PML_NODES + 1) - 1, _WIDEST))
+    # A layer that the user keeps thin cannot take more decay without reflecting it.
     cells = width + 1
+    growth = min(growth, max(1, cells / (PML_NODES + 1)))
+    # On a fine grid the nodes span too little of a wavelength, and a real stretch makes up the thickness.
     added_cells = complex(
-        max(PML_WAVELENGTHS * nodes_per_wavelength - cells, 0), PML_DECAY * nodes_per_wavelength / (4 * math.pi)
+        max(growth * PML_WAVELENGTHS * wavelength - cells, 0), growth * PML_DECAY * wavelength / (4 * math.pi)
     )
     return End(side, kind, width, 3 * added_cells / cells)
 

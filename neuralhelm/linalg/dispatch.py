@@ -1,11 +1,14 @@
 """The choice between a primitive's plain torch form and its tuned one."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
+from typing import Any
 
 import numpy as np
 import torch
+
+Map = Callable[[torch.Tensor], torch.Tensor]
 
 _plain = ContextVar("plain", default=False)
 
@@ -33,3 +36,19 @@ def use_cpu_kernel(first: torch.Tensor, *others: torch.Tensor | None) -> bool:
 def as_array(tensor: torch.Tensor) -> np.ndarray:
     """A C-contiguous array for a kernel to read; it shares the tensor's memory where it can."""
     return tensor.contiguous().numpy(force=True)
+
+
+class _LinearMap(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, apply: Map, adjoint: Map, fields: torch.Tensor) -> torch.Tensor:
+        context.adjoint = adjoint
+        return apply(fields)
+
+    @staticmethod
+    def backward(context: Any, gradient: torch.Tensor) -> tuple[None, None, torch.Tensor]:
+        return None, None, context.adjoint(gradient)
+
+
+def with_adjoint(apply: Map, adjoint: Map, fields: torch.Tensor) -> torch.Tensor:
+    """``apply(fields)`` for a fixed linear map, with `adjoint` as its backward pass, so both run on tuned kernels."""
+    return _LinearMap.apply(apply, adjoint, fields)

@@ -9,7 +9,7 @@ import torch
 
 from neuralhelm.linalg.cpu import stencil as kernels
 from neuralhelm.linalg.cpu.runtime import in_parallel
-from neuralhelm.linalg.dispatch import as_array, use_cpu_kernel
+from neuralhelm.linalg.dispatch import as_array, is_tracked, use_cpu_kernel, with_adjoint
 from neuralhelm.linalg.memory import empty
 
 Offset = tuple[int, int]
@@ -64,6 +64,11 @@ class Stencil:
         planes = [plane.roll(offset, (0, 1)) for offset, plane in zip(self.offsets, self.coefficients, strict=True)]
         return Stencil(tuple((-dy, -dx) for dy, dx in self.offsets), torch.stack(planes))
 
+    @cached_property
+    def _adjoint(self) -> "Stencil":
+        transposed = self.transposed()
+        return Stencil(transposed.offsets, transposed.coefficients.conj_physical())
+
     def to(self, device: torch.device) -> "Stencil":
         return Stencil(self.offsets, self.coefficients.to(device))
 
@@ -83,10 +88,13 @@ class Stencil:
             work = len(self.offsets) * fields.numel()
             in_parallel(kernels.apply_rows, fields.shape[1], self.offset_array, *arrays, out.numpy(), work=work)
             return out
-        product = self.diagonal * fields
-        for (dy, dx), plane in zip(self.offsets, self.coefficients, strict=True):
-            if dy or dx:
-                product = torch.addcmul(product, plane, fields.roll((-dy, -dx), (1, 2)))
+        if is_tracked(fields) and use_cpu_kernel(self.coefficients):
+            product = with_adjoint(self.apply, self._adjoint.apply, fields)
+        else:
+            product = self.diagonal * fields
+            for (dy, dx), plane in zip(self.offsets, self.coefficients, strict=True):
+                if dy or dx:
+                    product = torch.addcmul(product, plane, fields.roll((-dy, -dx), (1, 2)))
         return (sign * product if base is None else base.add(product, alpha=sign)).to(dtype)
 
     def to_csr(self) -> scipy.sparse.csr_array:

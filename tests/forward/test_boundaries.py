@@ -118,12 +118,11 @@ def test_layers_ignore_the_inside_of_the_model(boundary):
     assert (plain.coefficients != changed.coefficients).any(0).sum() <= 2 * 9
 
 
-def test_wider_layer_serves_a_longer_edge():
-    source, receiver = (0.3, 0.3), (0.0, 100.0)
-    errors = []
-    for width in (None, 64):
-        problem = uniform((10, 601), 6, layer_width=width)
-        errors.append(
-            abs(problem.sample(solve(problem, problem.point_source(source)), receiver) / green(receiver, source) - 1)
-        )
-    assert errors[1] < 1e-2 < errors[0]
+@pytest.mark.parametrize(("points_per_wavelength", "wavelengths"), [(6, 100), (10, 50), (20, 30)])
+@pytest.mark.parametrize("along_z", [False, True])
+def test_layer_serves_the_whole_length_of_its_edge(points_per_wavelength, wavelengths, along_z):
+    order = slice(None, None, -1 if along_z else 1)
+    problem = uniform((10, points_per_wavelength * wavelengths + 1)[order], points_per_wavelength)
+    source, receiver = (3 / points_per_wavelength,) * 2, (0.0, wavelengths)[order]
+    field = problem.sample(solve(problem, problem.point_source(source)), receiver)
+    assert abs(field / green(receiver, source) - 1) < 1e-2

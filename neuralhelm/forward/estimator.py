@@ -1,0 +1,276 @@
+"""The estimator for the forward problem: validation, conversion and fitted state."""
+
+import numbers
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse
+import torch
+from scipy.linalg import LinAlgWarning
+from scipy.sparse.linalg import LinearOperator
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
+from tqdm.auto import tqdm
+
+from neuralhelm.forward.methods import Kind, load_weights
+from neuralhelm.forward.problem import HelmholtzProblem
+from neuralhelm.forward.result import SolveResult
+from neuralhelm.forward.solver import Solver
+from neuralhelm.linalg.conversion import Columns, resolve_device
+from neuralhelm.linalg.dispatch import is_tracked, with_adjoint
+from neuralhelm.linalg.errors import ConvergenceError
+from neuralhelm.linalg.krylov import Ending
+from neuralhelm.linalg.system import System
+from neuralhelm.linalg.vectors import normalised, rescaled
+
+ARCHITECTURES = ("auto", "two-grid", "exact")
+
+_SINGULAR = "The matrix is singular to working precision."
+
+
+class NeuralHelmholtzPreconditioner(BaseEstimator):
+    """A solver for 2-D Helmholtz matrices, and a preconditioner for SciPy's.
+
+    `fit` does all the work that depends on the matrix, once. It uses trained weights and trains nothing.
+
+    Parameters
+    ----------
+    architecture : {"auto", "two-grid", "exact"}, default="auto"
+        ``"two-grid"`` is the learned cycle. ``"exact"`` factors the matrix: by nested dissection on a grid, and by
+        SciPy's ``splu`` otherwise. ``"auto"`` takes the cycle where it suits, and factors if the cycle stalls.
+    weights : path, optional
+        A file from `train_solver`, to use in place of the shipped weights.
+    device : str or torch.device, default="auto"
+        ``"cpu"``, ``"cuda"`` or such as ``"cuda:1"``. ``"auto"`` takes CUDA if there is one.
+    rtol : float, default=1e-7
+        The relative residual ``|b - A x| / |b|`` at which `solve` stops.
+    max_iter : int, default=200
+        The most iterations that `solve` takes.
+    verbose : bool, default=False
+        Whether to report the method and the progress of solves on standard error.
+
+    Attributes
+    ----------
+    architecture_ : {"two-grid", "exact"}
+        The method in use. Under ``"auto"``, it turns to ``"exact"`` when the cycle stalls.
+    reason_ : str
+        The method in words, and why it was chosen.
+    grid_shape_ : tuple of int
+        The grid (ny, nx), absorbing layers included; (1, n) for a matrix with no grid.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from scipy.sparse.linalg import gmres
+    >>> from neuralhelm import HelmholtzProblem, NeuralHelmholtzPreconditioner
+    >>> problem = HelmholtzProblem(np.full((300, 300), 1500.0), frequency=12.0, spacing=10.0)
+    >>> A, b = problem.matrix(), problem.point_source((500.0, 1500.0))
+    >>> precond = NeuralHelmholtzPreconditioner().fit(A)
+    >>> u, info = gmres(A, b, M=precond.as_linear_operator(), rtol=1e-7)
+    >>> info, precond.architecture_
+    (0, 'two-grid')
+    >>> precond.solve_with_info(b).converged
+    True
+    """
+
+    def __init__(
+        self,
+        *,
+        architecture: str = "auto",
+        weights: str | os.PathLike[str] | None = None,
+        device: str | torch.device = "auto",
+        rtol: float = 1e-7,
+        max_iter: int = 200,
+        verbose: bool = False,
+    ) -> None:
+        self.architecture = architecture
+        self.weights = weights
+        self.device = device
+        self.rtol = rtol
+        self.max_iter = max_iter
+        self.verbose = verbose
+
+    def fit(self, A: Any, y: None = None, *, grid_shape: tuple[int, int] | None = None) -> Self:
+        """Prepare to solve with a matrix.
+
+        Parameters
+        ----------
+        A : HelmholtzProblem, or SciPy sparse matrix of shape (n, n)
+            In any format, real or complex. It is copied, so changing it afterwards has no effect.
+        y : None
+            There for scikit-learn's tools.
+        grid_shape : (ny, nx), optional
+            The grid whose nodes `A` numbers row by row. It is found from the matrix if not given.
+
+        Raises
+        ------
+        SingularMatrixError
+            If a row is zero, or factoring meets a zero pivot.
+        MemoryError
+            Before allocating more than is free.
+        """
+        if y is not None:
+            raise TypeError("fit takes only the matrix. Give grid_shape by name, and the right-hand side to solve.")
+        if not isinstance(self.architecture, str) or self.architecture not in ARCHITECTURES:
+            raise ValueError(f"architecture must be one of {ARCHITECTURES}; got {self.architecture!r}.")
+        self._limits(None)
+        resolve_device(self.device)
+        weights = load_weights(self.weights)
+        self._solver = Solver(_system_of(A, grid_shape), self.architecture, weights, self.device)
+        if self._solver.is_singular:
+            warnings.warn(f"{_SINGULAR} Only a b in its range can be solved for.", LinAlgWarning, stacklevel=2)
+        if self.verbose:
+            tqdm.write(self._summary(), sys.stderr)
+        return self
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_solver" in vars(self)
+
+    @property
+    def architecture_(self) -> str:
+        return self._fitted.kind.architecture
+
+    @property
+    def reason_(self) -> str:
+        return f"{self._fitted.kind.value}: {self._fitted.reason}"
+
+    @property
+    def grid_shape_(self) -> tuple[int, int]:
+        return self._fitted.system.matrix.grid_shape
+
+    def __repr__(self, N_CHAR_MAX: int = 700) -> str:
+        settings = super().__repr__(N_CHAR_MAX)
+        return f"{settings}\n  {self._summary()}" if self.__sklearn_is_fitted__() else settings
+
+    def as_linear_operator(self) -> LinearOperator:
+        """The preconditioner as one fixed linear map close to the inverse of A, for ``M=`` in a Krylov solver.
+
+        It has ``rmatvec`` and ``matmat``, is real if A is, and outlives this estimator. Under ``"auto"``, the first
+        call tries the cycle for a few iterations, and factors the matrix if it is slow.
+        """
+        return self._fitted.operator()
+
+    def solve(self, b: Any, *, x0: Any = None, rtol: float | None = None, trans: str = "N") -> Any:
+        """Solve ``A x = b``.
+
+        Parameters
+        ----------
+        b : array or Tensor of shape (n,), (n, k) or `grid_shape_`
+            One right-hand side or k of them.
+        x0 : array or Tensor shaped like `b`, optional
+            A first guess.
+        rtol : float, optional
+            Replaces the estimator's for this call.
+        trans : {"N", "T", "H"}, default="N"
+            Solve with A, its transpose or its conjugate transpose.
+
+        Returns
+        -------
+        x : complex128, shaped like `b`
+            A tensor gives a tensor on the same device, which autograd can follow back to `b`.
+
+        Raises
+        ------
+        ConvergenceError
+            If the true residual of any right-hand side misses the tolerance.
+        """
+        if isinstance(b, torch.Tensor) and is_tracked(b):
+            solver = self._frozen()
+            flipped = "T" if trans == "N" else "N"
+            turn = torch.clone if trans == "H" else torch.conj_physical
+            return with_adjoint(
+                lambda rhs: solver.solve(rhs.detach(), x0=x0, rtol=rtol, trans=trans),
+                lambda gradient: turn(solver.solve(turn(gradient), rtol=rtol, trans=flipped)),
+                b.to(torch.complex128),
+            )
+        result = self.solve_with_info(b, x0=x0, rtol=rtol, trans=trans)
+        if not result.converged:
+            raise ConvergenceError(result.message)
+        return result.x
+
+    def solve_with_info(self, b: Any, *, x0: Any = None, rtol: float | None = None, trans: str = "N") -> SolveResult:
+        """Like `solve`, but return a `SolveResult`, whether or not the tolerance is met."""
+        solver = self._fitted
+        rtol, max_iter = self._limits(rtol)
+        if trans not in ("N", "T", "H"):
+            raise ValueError(f'trans must be "N", "T" or "H"; got {trans!r}.')
+        sources = Columns.of(b, "b", self.grid_shape_)
+        guesses = None if x0 is None else Columns.of(x0, "x0", self.grid_shape_)
+        if guesses and guesses.count != sources.count:
+            raise ValueError(f"x0 must have the shape of b, {sources.shape}; its shape is {guesses.shape}.")
+        histories: list[list[float]] = []
+        endings: set[Ending] = set()
+
+        def turn(fields: torch.Tensor) -> torch.Tensor:
+            return fields.conj_physical() if trans == "H" else fields
+
+        def solutions(bar: tqdm) -> Iterator[torch.Tensor]:
+            def report(residual: float) -> None:
+                bar.set_postfix(residual=f"{residual:.1e}")
+
+            for group in sources.groups():
+                device = solver.method.device
+                rhs, sizes = normalised(turn(sources.read(group, device)), "b")
+                to_user, guess = solver.system.scale_of_solutions(sizes), None
+                if guesses:
+                    guess, guess_sizes = normalised(turn(guesses.read(group, device)), "x0")
+                    guess = rescaled(guess, guess_sizes / to_user)
+                outcome = solver.solve(rhs, guess, transposed=trans != "N", rtol=rtol, max_iter=max_iter, report=report)
+                histories.extend(outcome.histories)
+                endings.update(outcome.endings)
+                bar.update(len(rhs))
+                yield turn(rescaled(outcome.x, to_user))
+
+        with tqdm(total=sources.count, desc="Solving", unit="source", disable=not self.verbose) as bar:
+            x = sources.gather(solutions(bar))
+        return SolveResult.of(x, histories, rtol, _advice(solver, endings))
+
+    @property
+    def _fitted(self) -> Solver:
+        check_is_fitted(self)
+        return self._solver
+
+    def _frozen(self) -> Self:
+        """A twin that a later `fit` leaves alone."""
+        twin = type(self)(**self.get_params())
+        twin._solver = self._fitted
+        return twin
+
+    def _summary(self) -> str:
+        ny, nx = self.grid_shape_
+        return f"{self.architecture_} on {ny} x {nx} unknowns, by {self.reason_}"
+
+    def _limits(self, rtol: float | None) -> tuple[float, int]:
+        rtol = self.rtol if rtol is None else rtol
+        if not isinstance(rtol, numbers.Real) or not 0 < rtol < 1:
+            raise ValueError(f"rtol must be a number between 0 and 1; got {rtol!r}.")
+        if not isinstance(self.max_iter, int | np.integer) or self.max_iter < 1:
+            raise ValueError(f"max_iter must be a positive integer; got {self.max_iter!r}.")
+        return float(rtol), int(self.max_iter)
+
+
+def _system_of(A: Any, grid_shape: Any) -> System:
+    if isinstance(A, HelmholtzProblem):
+        if grid_shape is not None and not np.array_equal(grid_shape, A.grid_shape):
+            raise ValueError(f"grid_shape is {grid_shape!r}, but the problem's is {A.grid_shape}. Leave it out.")
+        return System.from_stencil(A.stencil())
+    if not scipy.sparse.issparse(A):
+        raise TypeError(
+            f"A must be a SciPy sparse matrix or a HelmholtzProblem; got {type(A).__name__}. Wrap a model of speeds in "
+            "HelmholtzProblem, and a dense matrix in scipy.sparse.csr_array."
+        )
+    return System.from_sparse(A, grid_shape)
+
+
+def _advice(solver: Solver, endings: set[Ending]) -> str:
+    if solver.is_singular:
+        return f"{_SINGULAR} Add absorption or a boundary that fixes the field."
+    if Ending.OUT_OF_ITERATIONS in endings:
+        return "Raise max_iter" + (', or use architecture="exact".' if solver.kind is Kind.CYCLE else ".")
+    if Ending.STALLED in endings and solver.kind is Kind.CYCLE:
+        return 'The cycle broke down on this matrix; use architecture="exact".'
+    return "Rounding errors in this matrix allow no less. Raise rtol; if it is large already, A is nearly singular."

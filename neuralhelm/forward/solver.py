@@ -1,0 +1,171 @@
+"""Solving with the quickest method that works, and moving on to the next when it does not."""
+
+import math
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from neuralhelm.forward.methods import Kind, Method, UnsuitableError, build_cycle, build_exact
+from neuralhelm.learning.weights import WeightFile
+from neuralhelm.linalg.conversion import resolve_device
+from neuralhelm.linalg.krylov import Ending, Outcome, solve_iteratively
+from neuralhelm.linalg.memory import empty
+from neuralhelm.linalg.operator import InverseOperator
+from neuralhelm.linalg.stencil import Stencil
+from neuralhelm.linalg.system import System
+
+# Up to this many unknowns, or this narrow, factoring costs no more than setting up the cycle.
+SMALL_SIZE, _NARROW = 200 * 200, 32
+# At this factor an iteration, 1e-7 is some thirty iterations away, which is about the price of factoring.
+_STALLED_RATE = 0.6
+# No method can be blamed for meeting the matrix's rounding level below this.
+_ACCURATE_ENOUGH = 1e-7
+
+
+class Solver:
+    """One matrix and its current method. It may be shared by threads; a pickle holds only what rebuilds the method."""
+
+    def __init__(self, system: System, architecture: str, weights: WeightFile, device: Any) -> None:
+        self.system, self.is_singular = system, False
+        self._architecture, self._weights, self._device = architecture, weights, device
+        self._lock, self._may_move_on = threading.RLock(), architecture != "two-grid"
+        self._is_trusted = False
+        self._method: Method | None = None
+        self.kind, self.reason = Kind.CYCLE, ""
+        self._choose()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_lock": None, "_method": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.RLock())
+
+    @property
+    def method(self) -> Method:
+        with self._lock:
+            if self._method is None and self.kind is Kind.CYCLE:
+                self._use_cycle(insist=True)
+            elif self._method is None:
+                self._use_exact(self.kind, self.reason)
+            assert self._method is not None
+            return self._method
+
+    def solve(
+        self,
+        b: torch.Tensor,
+        x0: torch.Tensor | None,
+        *,
+        transposed: bool,
+        rtol: float,
+        max_iter: int,
+        report: Callable[[float], None] | None = None,
+    ) -> Outcome:
+        """Solve with `system.matrix` for complex128 fields."""
+        outcome = None
+        while True:
+            method, is_watched = self.method, self._may_move_on or self.kind is not Kind.CYCLE
+            later = solve_iteratively(
+                method.transposed_matrix if transposed else method.matrix,
+                method.inverse,
+                b.to(method.device),
+                None if x0 is None else x0.to(method.device),
+                transposed=transposed,
+                rtol=rtol,
+                max_iter=max_iter - (outcome.iterations if outcome else 0),
+                slowest_rate=_STALLED_RATE if is_watched else math.inf,
+                report=report,
+            )
+            outcome = outcome.continued_by(later) if outcome else later
+            if not (is_watched and _has_failed(outcome) and outcome.iterations < max_iter):
+                return outcome
+            if not self._move_on(method, f"{self.kind.value} stalled") and self.kind is not Kind.CYCLE:
+                return outcome
+            x0 = outcome.x
+
+    def operator(self) -> InverseOperator:
+        """An operator never changes once it is handed out, so the cycle has to prove itself first."""
+        with self._lock:
+            method = self.method
+            if self.kind is Kind.CYCLE and self._may_move_on and not self._is_trusted:
+                # A healthy cycle passes the short test. A slower one gets the chance to show that it stays on course.
+                self._is_trusted = self._probe(method, 1e-4, 4) <= 1e-4 or self._probe(method, 1e-7, 16) <= 1e-7
+                if not self._is_trusted:
+                    self._move_on(method, f"{self.kind.value} was too slow on a trial source")
+            return InverseOperator(self.method.inverse, self.system, self.method.device)
+
+    def _choose(self) -> None:
+        matrix = self.system.matrix
+        if not isinstance(matrix, Stencil):
+            if self._architecture == "two-grid":
+                raise ValueError(
+                    'architecture="two-grid" needs a matrix whose rows couple only nodes up to four apart on a grid '
+                    'numbered row by row. Check grid_shape if you gave one, or use architecture="auto".'
+                )
+            self._use_exact(Kind.QUICK_LU, "the matrix is not a stencil on a grid")
+        elif self._architecture == "exact":
+            self._use_exact(Kind.DISSECTION, "it was asked for")
+        elif self._architecture == "two-grid":
+            self._use_cycle(insist=True)
+        elif self.system.size <= SMALL_SIZE or min(matrix.grid_shape) <= _NARROW:
+            self._use_exact(
+                Kind.DISSECTION, "the grid is small" if self.system.size <= SMALL_SIZE else "the grid is narrow"
+            )
+        else:
+            try:
+                self._use_cycle(insist=False)
+                return
+            except UnsuitableError as objection:
+                reason = str(objection)
+            try:
+                self._use_exact(Kind.DISSECTION, reason)
+            except MemoryError:
+                self._use_cycle(insist=True)
+
+    def _use_cycle(self, *, insist: bool) -> None:
+        assert isinstance(self.system.matrix, Stencil)
+        self._method, self.reason = build_cycle(
+            self.system.matrix, self._weights, resolve_device(self._device), insist=insist
+        )
+
+    def _use_exact(self, first: Kind, reason: str) -> None:
+        """Take the first exact method from `first` on that solves a trial source."""
+        kinds = list(Kind)
+        for kind in kinds[kinds.index(first) :]:
+            method = build_exact(kind, self.system, resolve_device(self._device))
+            if (residual := self._probe(method, 1e-6, 3)) <= 1e-6:
+                break
+            if kind is not kinds[-1]:
+                reason, method = f"{kind.value} was not accurate enough", None  # type: ignore[assignment]
+        self._method, self.kind, self.reason, self.is_singular = method, kind, reason, not residual < 1e-4
+
+    def _move_on(self, failed: Method, reason: str) -> bool:
+        """Replace a method that failed, memory permitting. Return whether there is now another to try."""
+        with self._lock:
+            kinds = list(Kind)
+            if self._method is failed and self._may_move_on and self.kind is not kinds[-1]:
+                try:
+                    self._use_exact(kinds[kinds.index(self.kind) + 1], reason)
+                except MemoryError:
+                    self._may_move_on = False
+                    self.reason += "; a more exact method does not fit in memory"
+            return self._method is not failed
+
+    def _probe(self, method: Method, rtol: float, max_iter: int) -> float:
+        """The residual left on a fixed noise, each row of which is as large as the matrix's row."""
+        rng, noise = np.random.default_rng(0), empty((1, *method.matrix.grid_shape), torch.complex128)
+        # Drawing every number would take as long as an iteration; a period that is prime does as well.
+        noise.numpy().flat[:] = np.exp(2j * np.pi * rng.random(min(self.system.size, 65521)))
+        noise = noise.to(method.device)
+        # The product with the matrix has the rows' sizes; new phases take it out of a singular matrix's range.
+        source = Stencil.from_diagonal(noise[0]).apply(method.matrix.apply(noise))
+        return solve_iteratively(method.matrix, method.inverse, source, rtol=rtol, max_iter=max_iter).histories[0][-1]
+
+
+def _has_failed(outcome: Outcome) -> bool:
+    return any(
+        ending is Ending.STALLED or (ending is Ending.AT_ROUNDING_LEVEL and history[-1] > _ACCURATE_ENOUGH)
+        for ending, history in zip(outcome.endings, outcome.histories, strict=True)
+    )

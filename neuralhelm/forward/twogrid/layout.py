@@ -1,0 +1,182 @@
+"""Choosing the coarse grid and the number of sweeps from the matrix."""
+
+import itertools
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.ndimage
+import scipy.sparse as sp
+import torch
+
+from neuralhelm.forward.twogrid.axis import TAPS, Axis
+from neuralhelm.forward.twogrid.symbol import averaged_terms
+from neuralhelm.linalg.balancing import Balanced
+
+# The most that a wave may turn across a cell of each width: about three coarse points a wavelength. Ratio 2 goes a
+# little further, to six fine points on the five-point scheme, because the next step down is the exact solver.
+_MAX_TURN = {1: math.inf, 2: 2.22, 3: 2.1, 4: 2.1}
+# Sweeps before and after the coarse solve, and the spread of the symbol over the missing modes that they can handle.
+# A PML gets one more.
+SWEEPS = {3: 9.0, 4: 17.0, 5: 27.0, 6: 27.0}
+_BLOCK = 3
+_SAMPLED_LINES = 33
+_PML_PHASE = 0.15
+_STRAIGHT_JUMP = 2.2
+_MAX_JUMP = 3.5
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The coarse grid, the sweeps, and what the choice was based on.
+
+    `points_per_wavelength` is that of the slowest wave. `jump` is the largest ratio of neighbouring coefficients that
+    the coarse lines do not follow.
+    """
+
+    axes: tuple[Axis, Axis]
+    sweeps: int
+    points_per_wavelength: float
+    jump: float
+
+    @property
+    def coarse_shape(self) -> tuple[int, int]:
+        return len(self.axes[0].lines), len(self.axes[1].lines)
+
+    @property
+    def is_coarser(self) -> bool:
+        return any(axis.ratio > 1 for axis in self.axes)
+
+    @property
+    def summary(self) -> str:
+        ny, nx = self.coarse_shape
+        waves = (
+            "no short waves"
+            if self.points_per_wavelength > 2000
+            else f"{self.points_per_wavelength:.1f} points per wavelength"
+        )
+        return f"{waves}, a coarse grid of {ny} x {nx}"
+
+    @property
+    def objection(self) -> str | None:
+        """Why an exact solver would do better, if it would."""
+        ratio_y, ratio_x = (axis.ratio for axis in self.axes)
+        if ratio_y * ratio_x < 3 and self.points_per_wavelength < 6:
+            return f"the slowest wave has only {self.points_per_wavelength:.1f} points per wavelength"
+        if self.jump > _MAX_JUMP:
+            return f"coefficients jump by a factor of {self.jump:.3g}"
+        if math.prod(self.coarse_shape) > 0.5 * self.axes[0].size * self.axes[1].size:
+            return "layers, walls and jumps leave little of the grid to coarsen"
+        return None
+
+
+@np.errstate(divide="ignore", invalid="ignore", over="ignore")
+def choose_layout(balanced: Balanced) -> Layout:
+    stencil = balanced.stencil
+    kept, has_pml = zip(*(_lines_to_keep(balanced, axis) for axis in (0, 1)), strict=True)
+    averages = [_block_means(size) for size in stencil.grid_shape]
+    blocks = averaged_terms(stencil, [[(0, mean), (1, mean)] for mean in averages]).numpy(force=True)
+    mass, stiffness = -blocks[0, 0], np.array([blocks[1, 0], blocks[0, 1]])
+    coarsened = [mean @ keep == 0 for mean, keep in zip(averages, kept, strict=True)]
+    held = np.zeros(mass.shape, bool)
+    if balanced.free is not None:
+        held = averages[0] @ ~balanced.free.numpy(force=True) @ averages[1].T > 0
+        held = scipy.ndimage.binary_dilation(held)
+
+    # The largest of the 3 x 3 means: a quantile misses slow patches, and single nodes mislead at density jumps.
+    squares = np.nan_to_num((mass / stiffness).real, posinf=0) * ~held
+    inner = squares[0][coarsened[0], 1:-1], squares[1][1:-1, coarsened[1]]
+    turns = [math.acos(1 - min(max(float(square.max(initial=0)), 1e-6), 4) / 2) for square in inner]
+
+    plain = np.outer(*coarsened) & ~held
+    widest = 2 if (held & np.outer(*coarsened)).any() else 4
+    ratios, sweeps = _choose_ratios(
+        turns, widest, _sample(abs(stiffness), plain), _sample(squares, plain), list(has_pml)
+    )
+    y, x = (
+        Axis(_graded_lines(keep, ratio), ratio, turn) for keep, ratio, turn in zip(kept, ratios, turns, strict=True)
+    )
+    return Layout((y, x), sweeps, 2 * math.pi / max(turns), _largest_jump(abs(stiffness).sum(0), plain))
+
+
+def _block_means(size: int) -> sp.csr_array:
+    blocks = np.arange(size) // _BLOCK
+    return sp.csr_array((1 / np.bincount(blocks)[blocks], (blocks, np.arange(size))))
+
+
+def _sample(values: np.ndarray, where: np.ndarray) -> np.ndarray:
+    step = max(1, math.isqrt(where.size) // 50)
+    return values[:, ::step, ::step][:, where[::step, ::step]]
+
+
+def _lines_to_keep(balanced: Balanced, axis: int) -> tuple[np.ndarray, bool]:
+    """Every line of a PML and those around walls and straight jumps; and whether there is a PML."""
+    stencil = balanced.stencil
+    size, breadth = stencil.grid_shape[axis], stencil.grid_shape[1 - axis]
+    picks = torch.linspace(0, breadth - 1, _SAMPLED_LINES + 2, device=stencil.coefficients.device)[1:-1].round().long()
+    planes = stencil.coefficients.index_select(2 - axis, picks).movedim(1 + axis, 2).numpy(force=True)
+    squared_offsets = stencil.offset_array.T[[axis, 1 - axis]] ** 2
+    along, across = np.einsum("ak,kij->aij", squared_offsets, planes)
+
+    def on_most_lines(condition: np.ndarray, share: float = 0.5) -> np.ndarray:
+        return condition.mean(0) > share
+
+    # A stretch turns the phase of one stiffness against the other; a graded grid changes only their sizes.
+    contrast = np.where(across != 0, along / across, np.nan)
+    middle = np.isfinite(contrast).astype(float) / (1 + abs(np.arange(size) - size // 2))
+    turned = abs(np.angle(contrast / contrast[np.arange(len(contrast)), middle.argmax(1), None])) > _PML_PHASE
+    keep = on_most_lines(turned, 0.25)
+    has_pml = bool(keep[1:-1].any())
+    sizes = abs(across)
+    steps = np.maximum(sizes[:, 1:] / sizes[:, :-1], sizes[:, :-1] / sizes[:, 1:]) > _STRAIGHT_JUMP
+    steps = on_most_lines(steps)
+    keep[1:] |= steps
+    keep[:-1] |= steps
+    keep[: max(1, stencil.reach[axis] - 1)] = keep[-max(1, stencil.reach[axis] - 1) :] = True
+    return scipy.ndimage.binary_dilation(keep, iterations=TAPS // 2 - 1), has_pml
+
+
+def _choose_ratios(
+    turns: list[float], widest: int, stiffness: np.ndarray, squares: np.ndarray, has_pml: list[bool]
+) -> tuple[tuple[int, ...], int]:
+    """The coarsest grid that carries the waves and leaves the smoother a job it can do, and the sweeps for that job."""
+    allowed = [[ratio for ratio in _MAX_TURN if ratio <= widest and ratio * turn <= _MAX_TURN[ratio]] for turn in turns]
+    spreads = {}
+    for ratios in itertools.product(*allowed):
+        if max(ratios) > 1 and stiffness.size:
+            worst = np.ones(stiffness.shape[1])
+            for axis in np.flatnonzero(np.array(ratios) > 1):
+                # The symbol of the shortest mode, against that of the longest one that the coarse grid lacks.
+                longest = (2 - 2 * math.cos(math.pi / ratios[axis]) - squares[axis]) * stiffness[axis]
+                # A PML turns the other axis's stiffness into the complex plane, where it is harder to smooth.
+                fan = np.sqrt(stiffness[1 - axis] / stiffness[axis]).clip(1) if has_pml[1 - axis] else 1
+                worst = np.maximum(worst, np.where(longest > 0, fan * 4 * stiffness.sum(0) / longest, np.inf))
+            spreads[ratios] = np.quantile(worst, 0.95, method="lower")
+    limit = max(SWEEPS.values())
+    if not min(spreads.values(), default=np.inf) <= 3 * limit:
+        return (1, 1), min(SWEEPS)
+    feasible = [ratios for ratios, spread in spreads.items() if spread <= max(limit, min(spreads.values()))]
+    best = max(feasible, key=lambda ratios: (math.prod(ratios), -spreads[ratios]))
+    sweeps = min(sweeps for sweeps, spread in SWEEPS.items() if min(spreads[best], limit) <= spread)
+    return best, sweeps + any(has_pml)
+
+
+def _graded_lines(keep: np.ndarray, ratio: int) -> np.ndarray:
+    """The kept lines, with the gaps between them cut into cells that widen by one node at a time up to `ratio`."""
+    kept = np.flatnonzero(keep)
+    lines = [kept]
+    for gap in np.flatnonzero(np.diff(kept) > 1):
+        left, rising, width = int(kept[gap + 1] - kept[gap]), [], min(2, ratio)
+        while width < ratio and left >= 3 * width + 1:
+            rising.append(width)
+            left, width = left - 2 * width, width + 1
+        falling = sorted([*rising, left % width], reverse=True)
+        lines.append(kept[gap] + np.cumsum(rising + [width] * (left // width) + falling))
+    return np.unique(np.concatenate(lines))
+
+
+def _largest_jump(sizes: np.ndarray, where: np.ndarray) -> float:
+    """Between blocks that are two apart, since the block between them may straddle the jump."""
+    sizes = np.where(where, sizes, np.nan)
+    ratios = np.concatenate([(sizes[2:] / sizes[:-2]).ravel(), (sizes[:, 2:] / sizes[:, :-2]).ravel(), [1]])
+    return float(max(np.nanmax(ratios), 1 / np.nanmin(ratios)))

@@ -1,0 +1,65 @@
+"""Weight files: safetensors, which runs no code on loading, with the format's version and the network's name."""
+
+import os
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import safetensors
+import safetensors.torch
+import torch
+from torch import nn
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class WeightFile:
+    """The contents of a file. `notes` are free text about how the weights were made."""
+
+    architecture: str
+    tensors: Mapping[str, torch.Tensor]
+    notes: Mapping[str, str]
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Replace the file at `path` atomically."""
+        tensors = {name: value.detach().cpu().resolve_conj().contiguous() for name, value in self.tensors.items()}
+        metadata = {**self.notes, "neuralhelm_format": str(FORMAT_VERSION), "architecture": self.architecture}
+        target = Path(path).resolve()
+        partial = target.with_name(f".{target.name}.{uuid.uuid4().hex}.partial")
+        try:
+            with partial.open("wb") as file:
+                file.write(safetensors.torch.save(tensors, metadata))
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(target)
+        finally:
+            partial.unlink(missing_ok=True)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "WeightFile":
+        if not Path(path).is_file():
+            raise FileNotFoundError(f"There is no weight file at {os.fspath(path)!r}.")
+        try:
+            with safetensors.safe_open(path, "pt") as file:
+                notes = dict(file.metadata() or {})
+                tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+        except safetensors.SafetensorError as error:
+            raise ValueError(f"{os.fspath(path)!r} is damaged, or is not a safetensors file: {error}") from error
+        version, architecture = notes.pop("neuralhelm_format", None), notes.pop("architecture", None)
+        if version is None or architecture is None:
+            raise ValueError(f"{os.fspath(path)!r} is not a neuralhelm weight file.")
+        if version != str(FORMAT_VERSION):
+            raise ValueError(f"{os.fspath(path)!r} has format {version}; upgrade neuralhelm to read it.")
+        if not all(tensor.isfinite().all() for tensor in tensors.values()):
+            raise ValueError(f"{os.fspath(path)!r} is damaged: it holds NaN or infinity.")
+        return cls(architecture, tensors, notes)
+
+    def load_into(self, network: nn.Module) -> None:
+        """Give `network`, which may be on the meta device, single-precision copies of the weights."""
+        try:
+            tensors = {name: tensor.to(torch.float32, copy=True) for name, tensor in self.tensors.items()}
+            network.load_state_dict(tensors, assign=True)
+        except RuntimeError as error:
+            raise ValueError(f"These weights do not fit the {self.architecture} network. {error}") from error

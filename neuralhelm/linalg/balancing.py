@@ -1,0 +1,137 @@
+"""Undoing the arbitrary choices in a user's matrix: the scale of each row, and nodes held by rows of the identity."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+
+from neuralhelm.linalg.cpu import balancing as kernels
+from neuralhelm.linalg.cpu.runtime import in_parallel
+from neuralhelm.linalg.errors import SingularMatrixError
+from neuralhelm.linalg.memory import empty
+from neuralhelm.linalg.stencil import Stencil
+
+_SYMMETRIC_BELOW = {torch.complex64: 1e-5, torch.complex128: 1e-11}
+_DECOUPLED_BELOW = {torch.complex64: 1e-6, torch.complex128: 1e-15}
+HELD_DIAGONAL = 1.0
+
+
+@dataclass(frozen=True, eq=False)
+class Scaling:
+    """How the inverse of a matrix A follows from that of its balanced form S: ``after S^-1 before + held``."""
+
+    before: Stencil
+    after: Stencil | None = None
+    held: Stencil | None = None
+
+    @cached_property
+    def _transposed(self) -> tuple[Stencil | None, Stencil]:
+        return self.after, self.before.transposed()
+
+    def invert(self, solve: Callable[..., torch.Tensor], fields: torch.Tensor, transposed: bool) -> torch.Tensor:
+        """Apply the inverse of A, or of its transpose, given ``solve(fields, transposed=...)`` for S."""
+        before, after = self._transposed if transposed else (self.before, self.after)
+        result = solve(before.apply(fields) if before else fields, transposed=transposed)
+        if after:
+            result = after.apply(result)
+        return self.held.apply(fields, base=result) if self.held else result
+
+
+@dataclass(frozen=True, eq=False)
+class Balanced:
+    """A stencil whose rows are scaled towards complex symmetry, with couplings near -1 at the centre of the grid.
+
+    Held nodes, whose rows have only a diagonal, are cut off from their neighbours. `free` marks the others, and is
+    None if there are no held nodes.
+    """
+
+    stencil: Stencil
+    scaling: Scaling
+    free: torch.Tensor | None
+    asymmetry: float
+
+    @property
+    def symmetric(self) -> bool:
+        return self.asymmetry < _SYMMETRIC_BELOW[self.stencil.coefficients.dtype]
+
+
+def balance(matrix: Stencil, dtype: torch.dtype, device: torch.device, *, approximately: bool = False) -> Balanced:
+    """Balance a complex128 stencil on the CPU, giving a result in `dtype` on `device`.
+
+    If no scaling makes the matrix symmetric, its rows get equal sizes, which is what pivoting wants; or, with
+    `approximately`, the scaling that makes its leading terms symmetric, which is what coarsening wants.
+    """
+    planes, shape = matrix.coefficients.numpy(), matrix.grid_shape
+    centre = matrix.offsets.index((0, 0))
+    free = np.empty(shape, bool)
+    in_parallel(kernels.mark_free, shape[0], planes, centre, _DECOUPLED_BELOW[dtype], free, work=planes.size)
+    if not (all_free := free.all()) and len(zero_rows := np.flatnonzero(~free & (planes[centre] == 0))):
+        raise SingularMatrixError(f"The matrix is singular: row {zero_rows[0]} is all zeros.")
+
+    opposite = np.array(
+        [matrix.offsets.index((-y, -x)) if (-y, -x) in matrix.offsets else -1 for y, x in matrix.offsets]
+    )
+    scaled = empty(planes.shape, dtype)
+    for factors, tolerance in _candidate_factors(matrix, free, _SYMMETRIC_BELOW[dtype], approximately):
+        arrays = matrix.offset_array, opposite, planes, factors, scaled.numpy()
+        asymmetry = max(in_parallel(kernels.scale_rows, shape[0], *arrays, work=planes.size))
+        if asymmetry <= tolerance:
+            break
+
+    def on_device(diagonal: np.ndarray) -> Stencil:
+        values = empty(shape, dtype)
+        with np.errstate(over="ignore"):
+            values.numpy()[:] = diagonal
+        return Stencil.from_diagonal(values.to(device))
+
+    if all_free:
+        return Balanced(Stencil(matrix.offsets, scaled.to(device)), Scaling(on_device(factors)), None, asymmetry)
+    scaled.numpy()[centre][~free] = HELD_DIAGONAL
+    held = np.zeros(shape, complex)
+    held[~free] = 1 / planes[centre][~free]
+    before = _moving_held_values(matrix, factors, held, dtype)
+    scaling = Scaling(before.to(device) if before else on_device(factors), on_device(free), on_device(held))
+    return Balanced(Stencil(matrix.offsets, scaled.to(device)), scaling, torch.from_numpy(free).to(device), asymmetry)
+
+
+def _candidate_factors(
+    matrix: Stencil, free: np.ndarray, symmetric_below: float, approximately: bool
+) -> Iterator[tuple[np.ndarray, float]]:
+    """Row factors to try in turn, each with the asymmetry at which it will do."""
+    planes = dict(zip(matrix.offsets, matrix.coefficients.numpy(), strict=True))
+    directions = (0, -1), (0, 1), (-1, 0), (1, 0)
+    nothing = np.zeros(matrix.grid_shape, complex)
+
+    def propagated(links: list[np.ndarray]) -> np.ndarray:
+        factors = np.zeros(matrix.grid_shape, complex)
+        kernels.propagate_factors(*links, free, factors)
+        return factors
+
+    yield propagated([planes.get(direction, nothing) for direction in directions]), symmetric_below
+    if approximately:
+        # Summed across the link, the terms of the other axis cancel, however they were averaged.
+        beside = ([plane for (y, x), plane in planes.items() if y * dy + x * dx == 1] for dy, dx in directions)
+        yield propagated([sum(group, nothing) for group in beside]), 1.0
+    sizes = sum(np.abs(plane) for plane in planes.values())
+    yield np.where(free, 8 / sizes, 0).astype(complex), np.inf
+
+
+def _moving_held_values(matrix: Stencil, factors: np.ndarray, held: np.ndarray, dtype: torch.dtype) -> Stencil | None:
+    """The map that scales a right-hand side and subtracts the pull of held nodes, or None if they pull on nothing."""
+    pulls = {}
+    ny, nx = matrix.grid_shape
+    held_y, held_x = np.nonzero(held)
+    for (dy, dx), plane in zip(matrix.offsets, matrix.coefficients.numpy(), strict=True):
+        nodes = (held_y - dy) % ny, (held_x - dx) % nx
+        if (pull := -factors[nodes] * plane[nodes] * held[held_y, held_x]).any():
+            pulls[dy, dx] = nodes, pull
+    if not pulls:
+        return None
+    result = empty((1 + len(pulls), ny, nx), dtype)
+    planes = result.numpy()
+    planes[0], planes[1:] = factors, 0
+    for plane, (nodes, pull) in zip(planes[1:], pulls.values(), strict=True):
+        plane[nodes] = pull
+    return Stencil(((0, 0), *pulls), result)

@@ -1,0 +1,119 @@
+"""A user's matrix, checked and copied into the form that the solvers work on."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+
+from neuralhelm.linalg.dispatch import as_array
+from neuralhelm.linalg.memory import require_memory
+from neuralhelm.linalg.reading import read_stencil
+from neuralhelm.linalg.stencil import Stencil
+from neuralhelm.linalg.vectors import power_of_two_near
+
+
+@dataclass(frozen=True, eq=False)
+class SparseMatrix:
+    """A matrix that is no stencil, with a stencil's interface. It stays on the CPU."""
+
+    entries: sp.csr_array
+    grid_shape: tuple[int, int]
+
+    def transposed(self) -> "SparseMatrix":
+        return SparseMatrix(sp.csr_array(self.entries.T), self.grid_shape)
+
+    def to_csr(self) -> sp.csr_array:
+        return self.entries
+
+    def to(self, device: torch.device) -> "SparseMatrix":
+        return self
+
+    def apply(
+        self, fields: torch.Tensor, *, base: torch.Tensor | None = None, sign: int = 1, dtype: torch.dtype | None = None
+    ) -> torch.Tensor:
+        columns = self.entries @ as_array(fields).reshape(len(fields), -1).T
+        product = torch.from_numpy(np.ascontiguousarray(sign * columns.T)).view(fields.shape)
+        return (product if base is None else base + product).to(dtype or fields.dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class System:
+    """The user's matrix is `unit` times `matrix`, which is complex128 and on the CPU.
+
+    `unit` is a power of two, so nothing is rounded. It keeps single-precision work in range at any scale.
+    """
+
+    matrix: Stencil | SparseMatrix
+    unit: float
+    is_real: bool
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.matrix.grid_shape)
+
+    def scale_of_solutions(self, sizes: np.ndarray) -> np.ndarray:
+        """What turns solutions with `matrix` into the user's, for right-hand sides that were divided by `sizes`."""
+        if (abs(np.log10(sizes) - math.log10(self.unit)) > 290).any():
+            raise ValueError("The solution would leave the range of double precision. Rescale A or b.")
+        return sizes / self.unit
+
+    @classmethod
+    def from_stencil(cls, stencil: Stencil) -> "System":
+        """Take over a stencil that nothing else uses."""
+        values = stencil.coefficients.numpy().reshape(-1)
+        unit = _unit_of(values)
+        values *= 1 / unit
+        return cls(stencil, unit, _is_real(values))
+
+    @classmethod
+    def from_sparse(cls, A: Any, grid_shape: Any = None) -> "System":
+        if A.ndim != 2 or A.shape[0] != A.shape[1] or A.shape[0] == 0:
+            raise ValueError(f"A must be a square matrix with at least one row; its shape is {A.shape}.")
+        size = A.shape[0]
+        shape = None if grid_shape is None else _checked_grid_shape(grid_shape, size)
+        is_ready = A.format == "csr" and A.dtype == np.complex128
+        require_memory(0 if is_ready else 24 * A.nnz + 8 * size, "Converting this matrix")
+        matrix = sp.csr_array(A, dtype=np.complex128)
+        _require_finite(matrix)
+        unit = _unit_of(matrix.data)
+        stencil = read_stencil(matrix, shape, 1 / unit)
+        return cls(stencil or SparseMatrix(matrix * (1 / unit), shape or (1, size)), unit, _is_real(matrix.data))
+
+
+def _sample(values: np.ndarray) -> np.ndarray:
+    return values[:: len(values) // 1000 | 1]
+
+
+def _unit_of(values: np.ndarray) -> float:
+    sizes = abs(_sample(values))
+    return float(power_of_two_near(np.median(sizes[sizes > 0], keepdims=True))[0]) if sizes.any() else 1.0
+
+
+def _is_real(values: np.ndarray) -> bool:
+    return not (_sample(values).imag.any() or values.imag.any())
+
+
+def _require_finite(matrix: sp.csr_array) -> None:
+    with np.errstate(over="ignore", invalid="ignore"):
+        if np.isfinite(matrix.data.sum()):
+            return
+    if len(bad := np.flatnonzero(~np.isfinite(matrix.data))):
+        row = np.searchsorted(matrix.indptr, bad[0], "right") - 1
+        raise ValueError(
+            f"A holds NaN or infinity in {len(bad)} entries, the first at ({row}, {matrix.indices[bad[0]]})."
+        )
+
+
+def _checked_grid_shape(grid_shape: Any, size: int) -> tuple[int, int]:
+    sides = np.asarray(grid_shape)
+    if sides.shape != (2,) or sides.dtype.kind not in "iu" or sides.min() < 1:
+        raise ValueError(f"grid_shape must be two positive integers (ny, nx); got {grid_shape!r}.")
+    ny, nx = sides.tolist()
+    if ny * nx != size:
+        raise ValueError(
+            f"grid_shape {(ny, nx)} has {ny * nx} nodes, but A has {size} rows. Count the absorbing layers too."
+        )
+    return ny, nx
