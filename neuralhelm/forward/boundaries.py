@@ -17,10 +17,10 @@ KINDS = (*LAYERS, "sommerfeld", "free", "rigid", "periodic")
 
 PML_NODES = 24
 # A wave that runs a distance r along a PML comes back from its far end weakened by exp(-2 decay thickness / r). These
-# two keep that under the echo for 20 wavelengths; head-on waves alone would need a quarter of the decay. Along a longer
+# two keep that under the echo for 40 wavelengths; head-on waves alone would need a quarter of the decay. Along a longer
 # edge the nodes, the decay and the thickness all grow alike, which leaves the stretch at the far end as it is.
 PML_DECAY = 30.0
-PML_WAVELENGTHS = 1.8
+PML_WAVELENGTHS = 3.6
 PML_ECHO = 0.005
 SPONGE_WAVELENGTHS = 2.5
 
@@ -168,7 +168,8 @@ def _build_end(side: str, kind: str, wavelength: float, edge_length: float, laye
     # A layer that the user keeps thin cannot take more decay without reflecting it.
     cells = width + 1
     growth = min(growth, max(1, cells / (PML_NODES + 1)))
-    # On a fine grid the nodes span too little of a wavelength, and a real stretch makes up the thickness.
+    # On a fine grid the nodes span too little of a wavelength, and a real stretch makes up the thickness. It
+    # also damps the modes within the layer that the two-grid cycle finds hardest.
     added_cells = complex(
         max(growth * PML_WAVELENGTHS * wavelength - cells, 0), growth * PML_DECAY * wavelength / (4 * math.pi)
     )

@@ -22,6 +22,7 @@ _CENTRAL: dict[int, list[float]] = {
     6: [3 / 2, -3 / 20, 1 / 90],
     8: [8 / 5, -1 / 5, 8 / 315, -1 / 560],
 }
+_STRIP_SHARE = 0.1
 
 
 def _pick(rng: np.random.Generator, odds: dict[Option, float]) -> Option:
@@ -43,9 +44,16 @@ def random_matrix(rng: np.random.Generator) -> tuple[sp.csr_array, tuple[int, in
     side = int(np.clip(11 * points, 90, 150))
     stretch = _pick(rng, {1: 3, 1.5: 1, 2: 0.5})
     shape = int(side / stretch) + int(rng.integers(10, 18)), int(side * stretch) + int(rng.integers(8))
+    # Waves that graze a layer build up along it, which only a long edge shows.
+    is_strip = points < 26 and rng.random() < _STRIP_SHARE
+    if is_strip:
+        shape = int(rng.integers(48, 64)), int(rng.integers(300, 900))
     zoom = _pick(rng, {1: 3, 2: 1, 4: 1})
     medium = resample(random_medium(rng, (shape[0] // zoom, shape[1] // zoom)), shape)
     slowness = 1 - medium * _pick(rng, {0.75: 3, rng.uniform(0, 0.8): 3, rng.uniform(0, 0.1): 1})
+    if rng.random() < (0.7 if is_strip else 0.15):
+        # Water above a sea floor, or around a body: much of the edge then has the shortest wave.
+        slowness[: rng.integers(shape[0] // 3, shape[0])] = 1
     density = np.ones(shape)
     if rng.random() < 0.25:
         density += rng.uniform(0.2, 2) * (
@@ -54,7 +62,7 @@ def random_matrix(rng: np.random.Generator) -> tuple[sp.csr_array, tuple[int, in
     loss = _pick(rng, {0: 8, _log_uniform(rng, 1e-3, 0.1): 1.5, _log_uniform(rng, 0.1, 3): 0.4})
     height = _pick(rng, {1: 7, rng.uniform(0.55, 1): 2, _log_uniform(rng, 0.25, 0.6): 0.7})
 
-    if rng.random() < 0.22 and points < 60:
+    if rng.random() < (0.7 if is_strip else 0.22) and points < 60:
         matrix, shape = _own_problem(rng, 1 / slowness, points, density, loss, height)
     else:
         matrix = _assembled(rng, 2 * np.pi / points * slowness * (1 + 1j * loss), density, height)
@@ -70,6 +78,8 @@ def _own_problem(
     boundary: dict[str, Any] = {"top": _pick(rng, {"pml": 5, "free": 2, "rigid": 1, "sommerfeld": 0.5})}
     if rng.random() < 0.15:
         boundary["left"] = boundary["right"] = _pick(rng, {"periodic": 1, "rigid": 0.5, "sommerfeld": 0.5})
+    if speed.shape[1] >= 300:
+        boundary["bottom"] = _pick(rng, {"pml": 1, "sommerfeld": 2})
     inner = np.s_[10:-10, 10:-10]
     problem = HelmholtzProblem(
         speed[inner],

@@ -9,6 +9,9 @@ from neuralhelm.forward.twogrid.symbol import Terms
 
 # cos^2 of the four directions that are matched: Chebyshev points, so the error is smallest between them too.
 _DIRECTIONS = [(1 + math.cos(math.pi * odd / 8)) / 2 for odd in (1, 3, 5, 7)]
+# On a kept line, the wave that runs along it goes far while the others cross it at once. Naming a direction twice
+# makes the match exact there.
+_LINE_DIRECTIONS = [1, 1, 0.6, 0.1]
 # Where a wave turns by less than the root of this across a cell, the fit is lost in rounding, and is not needed.
 _TOO_LONG = 2e-3
 _NEWTON_STEPS = 3
@@ -20,7 +23,8 @@ def dispersion_correction(terms: Terms, wy: torch.Tensor, wx: torch.Tensor) -> t
     S is to the coarse grid what s is to the fine one.
     """
     mass, ay, ax = -terms[0, 0], terms[1, 0], terms[0, 1]
-    cosines = wy.new_tensor(_DIRECTIONS)[:, None, None]
+    spread, along_line = (wy.new_tensor(values)[:, None, None] for values in (_DIRECTIONS, _LINE_DIRECTIONS))
+    cosines = torch.where((wy == 1) == (wx == 1), spread, torch.where(wy == 1, along_line, 1 - along_line.flip(0)))
     # Each direction is a ray (sy, sx) = radius * (ray_y, ray_x), on which a five-point symbol vanishes at radius 1.
     ray_y, ray_x = (1 - cosines) * (mass / ay), cosines * (mass / ax)
     radius, fine_slope = _root_on_ray(terms, ray_y, ray_x)

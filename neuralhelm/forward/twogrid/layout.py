@@ -19,6 +19,8 @@ _MAX_TURN = {1: math.inf, 2: 2.22, 3: 2.1, 4: 2.1}
 # Sweeps before and after the coarse solve, and the spread of the symbol over the missing modes that they can handle.
 # A PML gets one more.
 SWEEPS = {3: 9.0, 4: 17.0, 5: 27.0, 6: 27.0}
+# In a long duct or waveguide, a few modes run the whole length and add up the coarse grid's phase error.
+_GUIDE_ASPECT, _GUIDE_WAVELENGTHS, _GUIDE_TURN = 8, 100, 1.6
 _BLOCK = 3
 _SAMPLED_LINES = 33
 _PML_PHASE = 0.15
@@ -89,7 +91,11 @@ def choose_layout(balanced: Balanced) -> Layout:
     turns = [math.acos(1 - min(max(float(square.max(initial=0)), 1e-6), 4) / 2) for square in inner]
 
     plain = np.outer(*coarsened) & ~held
+    # Smooth transfers follow the edge of an obstacle only over short cells.
     widest = 2 if (held & np.outer(*coarsened)).any() else 4
+    length, breadth = sorted(stencil.grid_shape, reverse=True)
+    if length > _GUIDE_ASPECT * breadth and length * max(turns) > 2 * math.pi * _GUIDE_WAVELENGTHS:
+        widest = min(widest, max(2, int(_GUIDE_TURN / max(turns))))
     ratios, sweeps = _choose_ratios(
         turns, widest, _sample(abs(stiffness), plain), _sample(squares, plain), list(has_pml)
     )

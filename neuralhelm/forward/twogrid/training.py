@@ -18,7 +18,7 @@ from neuralhelm.linalg.stencil import Stencil
 
 _UNROLLED_STEPS = 4
 # Making a matrix costs more than a step on it, so each is used about this often, from a pool of recent ones.
-_USES, _POOL = 8, 250
+_USES, _POOL = 8, 120
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ def random_losses(network: SetupNetwork, rng: np.random.Generator, device: torch
     while True:
         pool.append(random_example(rng, device))
         odds.append(1.0)
-        repeats = rng.choice(len(pool), min(_USES - 1, len(pool) // 20), p=np.array(odds) / sum(odds))
+        repeats = rng.choice(len(pool), min(_USES - 1, len(pool) // 10), p=np.array(odds) / sum(odds))
         for index in (-1, *repeats):
             loss = residual_loss(network, pool[index], rng)
             odds[index] = float(np.clip(np.nan_to_num(loss.item()) + 3.6, 0.25, 1.2))
