@@ -9,9 +9,9 @@ import numpy as np
 import scipy.sparse as sp
 from hard_matrices import CASES
 from scipy.sparse.linalg import gmres
-from user_matrices import CONVENTIONS, assemble, grid_sum, second
+from user_matrices import CONVENTIONS, assemble
 
-from neuralhelm import HelmholtzProblem, NeuralHelmholtzPreconditioner
+from neuralhelm import HelmholtzProblem, NeuralHelmholtzPreconditioner, datasets
 
 POINTS_PER_WAVELENGTH = 12.8
 
@@ -43,9 +43,9 @@ def scipy_steps(precond: NeuralHelmholtzPreconditioner, A: sp.sparray) -> int:
 
 def paper_operator(speed: np.ndarray) -> sp.csr_array:
     """The MGCFNN paper's five-point operator, with a 32-node sponge inside the grid."""
-    y, x = ((1 - np.minimum(np.arange(n), np.arange(n)[::-1]) / 32).clip(0) ** 2 for n in speed.shape)
-    squares = (2 * np.pi / POINTS_PER_WAVELENGTH * speed.min() / speed) ** 2 * (1 - 1j * np.maximum(y[:, None], x))
-    return sp.csr_array(grid_sum(*(second(n, 1) for n in speed.shape)) - sp.diags_array(squares.ravel()))
+    return datasets.make_paper_problem(
+        speed=speed, size=speed.shape, points_per_wavelength=POINTS_PER_WAVELENGTH
+    ).matrix
 
 
 OPERATORS = {

@@ -1,31 +1,82 @@
 """The ``neuralhelm`` command."""
 
 import argparse
+import dataclasses
+import os
 import sys
 from collections.abc import Sequence
 
+import numpy as np
+
 from neuralhelm import __version__
-from neuralhelm.forward.training import DEFAULT_MINUTES, train_solver
+from neuralhelm.forward.losses import LOSSES
+from neuralhelm.forward.networks import LEARNED_ARCHITECTURES, TWO_GRID
+from neuralhelm.forward.paper.configuration import SHIPPED, NetworkConfiguration, shipped_name
+from neuralhelm.forward.training import DEFAULT_GRID_SIZE, DEFAULT_MINUTES, train_solver
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="neuralhelm", description="Learned solvers for time-harmonic waves.")
     parser.add_argument("--version", action="version", version=__version__)
     train = parser.add_subparsers(required=True, metavar="command").add_parser("train", help="train a network")
-    summary = "train the two-grid solver's network on random matrices"
+    summary = "train a solver's network"
     solver = train.add_subparsers(required=True, metavar="network").add_parser(
         "solver", help=summary, description=summary
     )
-    solver.add_argument("output", help="the weight file to write, such as two-grid.safetensors")
-    solver.add_argument("--weights", help="a weight file to start from (default: start from nothing)")
-    solver.add_argument(
-        "--minutes", type=float, help=f"time limit (default: {DEFAULT_MINUTES:g}, or none with --steps)"
+    add = solver.add_argument
+    add("output", help="the weight file to write, such as two-grid.safetensors")
+    add(
+        "--architecture",
+        type=str.lower,
+        choices=LEARNED_ARCHITECTURES,
+        help="(default: that of --weights, or two-grid)",
     )
-    solver.add_argument("--steps", type=int, help="limit on the number of steps")
-    solver.add_argument("--seed", type=int, default=0, help="(default: 0)")
-    solver.add_argument("--device", default="auto", help="auto, cpu or cuda (default: auto)")
-    solver.add_argument("--quiet", action="store_true", help="show no progress bar")
+    add("--weights", help="a weight file to start from, or 'shipped' (default: start from nothing)")
+    add("--media", help="a .npy file of speeds, (ny, nx) or (count, ny, nx) (default: generated media)")
+    add("--loss", choices=LOSSES, default="residual", help="'solution' is supervised (default: residual)")
+    add("--applications", type=int, help="iterations that the loss looks through")
+    add("--minutes", type=float, help=f"time limit (default: {DEFAULT_MINUTES:g}, or none with --steps)")
+    add("--steps", type=int, help="limit on the number of steps")
+    add("--learning-rate", type=float)
+    add("--checkpoint", help="a file to save progress in, and to resume from if it exists")
+    add("--seed", type=int, default=0, help="(default: 0)")
+    add("--device", default="auto", help="auto, cpu or cuda (default: auto)")
+    add("--quiet", action="store_true", help="show no progress bar")
+    add = solver.add_argument_group("the paper's networks").add_argument
+    add("--points-per-wavelength", type=float, help="of the slowest wave")
+    add("--grid-size", type=int, help=f"(default: {DEFAULT_GRID_SIZE})")
+    add("--sweeps", type=int, nargs="+", help="layers each way, for each level from the finest")
+    add("--channels", type=int, help="complex channels")
     return parser
+
+
+def _architecture(options: argparse.Namespace) -> str | NetworkConfiguration | None:
+    """The named architecture, resized if the options say so."""
+    name = options.architecture
+    if options.sweeps is None and options.channels is None:
+        return name
+    if name in (None, TWO_GRID):
+        raise ValueError("--sweeps and --channels are for the paper's networks; name one with --architecture.")
+    base = SHIPPED[shipped_name(name, options.points_per_wavelength or NetworkConfiguration.points_per_wavelength)]
+    sweeps = options.sweeps or base.sweeps
+    fourier = {"mgcnn": 0, "mgcfnn": min(2, len(sweeps) - 1)}.get(name, len(sweeps))
+    channels = base.channels if options.channels is None else options.channels
+    configuration = dataclasses.replace(base, sweeps=sweeps, fourier_levels=fourier, channels=channels)
+    if configuration.architecture != name:
+        raise ValueError(f"{name} cannot have {len(sweeps)} level(s): that would be {configuration.architecture}.")
+    return configuration
+
+
+def _media(options: argparse.Namespace) -> np.ndarray | None:
+    if options.media is None:
+        return None
+    if os.path.realpath(options.media) == os.path.realpath(options.output):
+        raise ValueError("The output would overwrite --media.")
+    try:
+        speeds = np.lib.format.open_memmap(options.media, "r")
+    except ValueError as error:
+        raise ValueError(f"--media must be a whole .npy file, as numpy.save writes it: {error}") from error
+    return speeds[None] if speeds.ndim == 2 else np.atleast_1d(speeds)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -34,18 +85,27 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         history = train_solver(
             options.output,
+            architecture=_architecture(options),
             weights=options.weights,
+            media=_media(options),
+            loss=options.loss,
+            applications=options.applications,
+            points_per_wavelength=options.points_per_wavelength,
+            grid_size=options.grid_size,
             max_time=None if minutes is None else 60 * minutes,
             max_steps=options.steps,
+            learning_rate=options.learning_rate,
+            checkpoint=options.checkpoint,
             random_state=options.seed,
             device=options.device,
             verbose=not options.quiet,
         )
-    except (ValueError, OSError, MemoryError) as error:
+    except (ValueError, TypeError, OSError, MemoryError) as error:
         print(f"neuralhelm: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        print("neuralhelm: interrupted", file=sys.stderr)
+        advice = "; run the same command to resume" if options.checkpoint else ""
+        print(f"neuralhelm: interrupted{advice}", file=sys.stderr)
         return 130
     print(f"Wrote {options.output} after {len(history)} steps.")
     return 0

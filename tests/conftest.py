@@ -16,3 +16,10 @@ def either_form(request):
     """Run a test on the numba kernels, and again on the torch forms that CUDA uses."""
     with plain_forms() if request.param == "plain" else contextlib.nullcontext():
         yield
+
+
+@pytest.fixture
+def several_threads(monkeypatch):
+    """Split even the smallest job three ways."""
+    monkeypatch.setattr("neuralhelm.linalg.cpu.runtime._WORK_PER_THREAD", 1)
+    monkeypatch.setattr("torch.get_num_threads", lambda: 3)

@@ -16,10 +16,13 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 from tqdm.auto import tqdm
 
-from neuralhelm.forward.methods import Kind, load_weights
+from neuralhelm.forward.inputs import require_choice
+from neuralhelm.forward.methods import Kind
+from neuralhelm.forward.networks import LEARNED_ARCHITECTURES, TWO_GRID, Network, load_weights, network_from
 from neuralhelm.forward.problem import HelmholtzProblem
 from neuralhelm.forward.result import SolveResult
-from neuralhelm.forward.solver import Solver
+from neuralhelm.forward.solver import Request, Solver
+from neuralhelm.learning.weights import WeightFile
 from neuralhelm.linalg.conversion import Columns, resolve_device
 from neuralhelm.linalg.dispatch import is_tracked, with_adjoint
 from neuralhelm.linalg.errors import ConvergenceError
@@ -27,40 +30,52 @@ from neuralhelm.linalg.krylov import Ending
 from neuralhelm.linalg.system import System
 from neuralhelm.linalg.vectors import normalised, rescaled
 
-ARCHITECTURES = ("auto", "two-grid", "exact")
+ARCHITECTURES = ("auto", "exact", *LEARNED_ARCHITECTURES)
 
 _SINGULAR = "The matrix is singular to working precision."
+
+
+class OutsideTrainingWarning(UserWarning):
+    """The matrix is unlike those that a network was trained on."""
 
 
 class NeuralHelmholtzPreconditioner(BaseEstimator):
     """A solver for 2-D Helmholtz matrices, and a preconditioner for SciPy's.
 
-    `fit` does all the work that depends on the matrix, once. It uses trained weights and trains nothing.
+    `fit` does all the work that depends on the matrix, once. It uses trained weights, and trains only if asked.
 
     Parameters
     ----------
-    architecture : {"auto", "two-grid", "exact"}, default="auto"
+    architecture : {"auto", "two-grid", "exact", "mgcfnn", "mgfnn", "mgcnn", "fnn"}, default="auto"
         ``"two-grid"`` is the learned cycle. ``"exact"`` factors the matrix: by nested dissection on a grid, and by
-        SciPy's ``splu`` otherwise. ``"auto"`` takes the cycle where it suits, and factors if the cycle stalls.
+        SciPy's ``splu`` otherwise. ``"auto"`` takes the cycle where it suits, and factors if the cycle stalls. The
+        others are the MGCFNN paper's networks, which are for its five-point operator with a sponge.
     weights : path, optional
-        A file from `train_solver`, to use in place of the shipped weights.
+        A file from `train_solver`, to use in place of the shipped weights. If it holds one of the paper's networks,
+        ``"auto"`` means that network.
+    fine_tune_steps : int, default=0
+        Steps of training on the matrix itself, during `fit`.
+    iteration : {"krylov", "stationary"}, default="krylov"
+        How `solve` iterates. ``"stationary"`` is the paper's stand-alone solver, ``x += M (b - A x)``.
     device : str or torch.device, default="auto"
         ``"cpu"``, ``"cuda"`` or such as ``"cuda:1"``. ``"auto"`` takes CUDA if there is one.
     rtol : float, default=1e-7
         The relative residual ``|b - A x| / |b|`` at which `solve` stops.
-    max_iter : int, default=200
+    max_iter : int, default=500
         The most iterations that `solve` takes.
     verbose : bool, default=False
         Whether to report the method and the progress of solves on standard error.
 
     Attributes
     ----------
-    architecture_ : {"two-grid", "exact"}
+    architecture_ : str
         The method in use. Under ``"auto"``, it turns to ``"exact"`` when the cycle stalls.
     reason_ : str
         The method in words, and why it was chosen.
     grid_shape_ : tuple of int
         The grid (ny, nx), absorbing layers included; (1, n) for a matrix with no grid.
+    network_ : torch.nn.Module
+        A copy of the network, on the CPU. The exact solver has none.
 
     Examples
     --------
@@ -82,13 +97,17 @@ class NeuralHelmholtzPreconditioner(BaseEstimator):
         *,
         architecture: str = "auto",
         weights: str | os.PathLike[str] | None = None,
+        fine_tune_steps: int = 0,
+        iteration: str = "krylov",
         device: str | torch.device = "auto",
         rtol: float = 1e-7,
-        max_iter: int = 200,
+        max_iter: int = 500,
         verbose: bool = False,
     ) -> None:
         self.architecture = architecture
         self.weights = weights
+        self.fine_tune_steps = fine_tune_steps
+        self.iteration = iteration
         self.device = device
         self.rtol = rtol
         self.max_iter = max_iter
@@ -112,15 +131,33 @@ class NeuralHelmholtzPreconditioner(BaseEstimator):
             If a row is zero, or factoring meets a zero pivot.
         MemoryError
             Before allocating more than is free.
+
+        Warns
+        -----
+        OutsideTrainingWarning
+            If one of the paper's networks is given a matrix that it was not trained for.
         """
         if y is not None:
             raise TypeError("fit takes only the matrix. Give grid_shape by name, and the right-hand side to solve.")
-        if not isinstance(self.architecture, str) or self.architecture not in ARCHITECTURES:
-            raise ValueError(f"architecture must be one of {ARCHITECTURES}; got {self.architecture!r}.")
+        require_choice(self.architecture, "architecture", ARCHITECTURES)
+        if not isinstance(self.fine_tune_steps, int | np.integer) or self.fine_tune_steps < 0:
+            raise ValueError(f"fine_tune_steps must be an integer, zero or more; got {self.fine_tune_steps!r}.")
         self._limits(None)
         resolve_device(self.device)
-        weights = load_weights(self.weights)
-        self._solver = Solver(_system_of(A, grid_shape), self.architecture, weights, self.device)
+        architecture, weights = self.architecture, None
+        if self.weights is not None:
+            weights = load_weights(self.weights, architecture if architecture in LEARNED_ARCHITECTURES else None)
+            if architecture == "auto" and weights.architecture != TWO_GRID:
+                architecture = weights.architecture
+        request = Request(architecture, weights, self.device, int(self.fine_tune_steps), self.verbose)
+        self._solver = Solver(read_system(A, grid_shape), request)
+        if self._solver.departures:
+            warnings.warn(
+                f"The weights of {architecture} are not for this matrix: {'; '.join(self._solver.departures)}. "
+                'It may converge slowly or not at all. Use architecture="auto", or fine-tune with fine_tune_steps.',
+                OutsideTrainingWarning,
+                stacklevel=2,
+            )
         if self._solver.is_singular:
             warnings.warn(f"{_SINGULAR} Only a b in its range can be solved for.", LinAlgWarning, stacklevel=2)
         if self.verbose:
@@ -132,7 +169,7 @@ class NeuralHelmholtzPreconditioner(BaseEstimator):
 
     @property
     def architecture_(self) -> str:
-        return self._fitted.kind.architecture
+        return self._fitted.architecture
 
     @property
     def reason_(self) -> str:
@@ -141,6 +178,14 @@ class NeuralHelmholtzPreconditioner(BaseEstimator):
     @property
     def grid_shape_(self) -> tuple[int, int]:
         return self._fitted.system.matrix.grid_shape
+
+    @property
+    def network_(self) -> Network:
+        return network_from(self._weights_in_use())
+
+    def save_weights(self, path: str | os.PathLike[str]) -> None:
+        """Write the network's weights, as fine-tuning left them, to a file for ``weights=``."""
+        self._weights_in_use().save(path)
 
     def __repr__(self, N_CHAR_MAX: int = 700) -> str:
         settings = super().__repr__(N_CHAR_MAX)
@@ -219,7 +264,15 @@ class NeuralHelmholtzPreconditioner(BaseEstimator):
                 if guesses:
                     guess, guess_sizes = normalised(turn(guesses.read(group, device)), "x0")
                     guess = rescaled(guess, guess_sizes / to_user)
-                outcome = solver.solve(rhs, guess, transposed=trans != "N", rtol=rtol, max_iter=max_iter, report=report)
+                outcome = solver.solve(
+                    rhs,
+                    guess,
+                    transposed=trans != "N",
+                    rtol=rtol,
+                    max_iter=max_iter,
+                    stationary=self.iteration == "stationary",
+                    report=report,
+                )
                 histories.extend(outcome.histories)
                 endings.update(outcome.endings)
                 bar.update(len(rhs))
@@ -233,6 +286,11 @@ class NeuralHelmholtzPreconditioner(BaseEstimator):
     def _fitted(self) -> Solver:
         check_is_fitted(self)
         return self._solver
+
+    def _weights_in_use(self) -> WeightFile:
+        if self._fitted.weights is None or self.architecture_ == "exact":
+            raise AttributeError(f"There is no network, because the matrix is solved by {self.reason_}.")
+        return self._fitted.weights
 
     def _frozen(self) -> Self:
         """A twin that a later `fit` leaves alone."""
@@ -250,10 +308,11 @@ class NeuralHelmholtzPreconditioner(BaseEstimator):
             raise ValueError(f"rtol must be a number between 0 and 1; got {rtol!r}.")
         if not isinstance(self.max_iter, int | np.integer) or self.max_iter < 1:
             raise ValueError(f"max_iter must be a positive integer; got {self.max_iter!r}.")
+        require_choice(self.iteration, "iteration", ("krylov", "stationary"))
         return float(rtol), int(self.max_iter)
 
 
-def _system_of(A: Any, grid_shape: Any) -> System:
+def read_system(A: Any, grid_shape: Any) -> System:
     if isinstance(A, HelmholtzProblem):
         if grid_shape is not None and not np.array_equal(grid_shape, A.grid_shape):
             raise ValueError(f"grid_shape is {grid_shape!r}, but the problem's is {A.grid_shape}. Leave it out.")
@@ -270,7 +329,7 @@ def _advice(solver: Solver, endings: set[Ending]) -> str:
     if solver.is_singular:
         return f"{_SINGULAR} Add absorption or a boundary that fixes the field."
     if Ending.OUT_OF_ITERATIONS in endings:
-        return "Raise max_iter" + (', or use architecture="exact".' if solver.kind is Kind.CYCLE else ".")
-    if Ending.STALLED in endings and solver.kind is Kind.CYCLE:
-        return 'The cycle broke down on this matrix; use architecture="exact".'
+        return "Raise max_iter" + (', or use architecture="exact".' if solver.kind is Kind.LEARNED else ".")
+    if Ending.STALLED in endings and solver.kind is Kind.LEARNED:
+        return 'The iteration broke down on this matrix; use architecture="auto" or "exact".'
     return "Rounding errors in this matrix allow no less. Raise rtol; if it is large already, A is nearly singular."

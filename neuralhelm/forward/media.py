@@ -1,8 +1,16 @@
-"""Random media to train on. They owe nothing to any data set."""
+"""Media to train on: the user's, or generated ones that owe nothing to any data set."""
+
+import reprlib
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import scipy.fft
 import scipy.ndimage
+
+from neuralhelm.forward.inputs import Numbers, read_positive
+
+# Gives a random slowness of at most 1 on a grid of the given shape.
+Sampler = Callable[[np.random.Generator, tuple[int, int]], np.ndarray]
 
 
 def to_unit_range(field: np.ndarray) -> np.ndarray:
@@ -41,3 +49,36 @@ def random_medium(rng: np.random.Generator, shape: tuple[int, int]) -> np.ndarra
     layers = (terraces(depth, rng.uniform(4, 50)) + depth) / 2
     shares = np.exp(4 * rng.standard_normal(4) + [1, -1, 0, 1])
     return to_unit_range(np.tensordot(shares, [picture, fractal, bodies, layers], 1))
+
+
+def random_slowness(rng: np.random.Generator, shape: tuple[int, int]) -> np.ndarray:
+    """A random medium at the paper's contrast of four to one, or at less, sometimes enlarged from a smaller grid."""
+    zoom = rng.choice([1, 1, 1, 2, 4])
+    medium = resample(random_medium(rng, (max(2, shape[0] // zoom), max(2, shape[1] // zoom))), shape)
+    return 1 - medium * rng.choice([0.75, rng.uniform(0, 0.8), rng.uniform(0, 0.1)], p=[3 / 7, 3 / 7, 1 / 7])
+
+
+def sampler_of(speeds: Sequence[Numbers] | np.ndarray) -> Sampler:
+    """Draw from a user's models: enlarged where they are too small, and cut at random where they are too large."""
+    if not hasattr(speeds, "__len__") or len(speeds) == 0:
+        raise ValueError(f"media must be a list or a stack of 2-D speed models; got {reprlib.repr(speeds)}.")
+
+    def read(index: int) -> np.ndarray:
+        speed = read_positive(speeds[index], f"media[{index}]")
+        if speed.ndim != 2 or speed.size == 0:
+            raise ValueError(
+                f"media must be a list or a stack of 2-D speed models; media[{index}] has shape {speed.shape}."
+            )
+        return speed
+
+    # One at a time, so that a stack mapped from disk stays there.
+    for index in range(len(speeds)):
+        read(index)
+
+    def sample(rng: np.random.Generator, shape: tuple[int, int]) -> np.ndarray:
+        speed = read(int(rng.integers(len(speeds))))
+        slowness = resample(speed.min() / speed, (max(speed.shape[0], shape[0]), max(speed.shape[1], shape[1])))
+        y, x = (rng.integers(have - want + 1) for have, want in zip(slowness.shape, shape, strict=True))
+        return slowness[y : y + shape[0], x : x + shape[1]]
+
+    return sample

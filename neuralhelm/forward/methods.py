@@ -1,18 +1,30 @@
-"""The ways to invert a matrix, and the order in which to try them."""
+"""The ways to invert a matrix."""
 
 import enum
+import itertools
 import math
-import os
 from dataclasses import dataclass
-from functools import cache, cached_property
-from importlib.resources import as_file, files
+from functools import cached_property
 
+import numpy as np
 import torch
 
+from neuralhelm.forward.losses import Example, Loss
+from neuralhelm.forward.networks import (
+    TWO_GRID,
+    cycle_builder,
+    network_from,
+    paper_builder,
+    shipped_weights,
+    weights_of,
+)
+from neuralhelm.forward.paper.configuration import shipped_name
+from neuralhelm.forward.paper.network import PaperNetwork
+from neuralhelm.forward.paper.problem import Medium
 from neuralhelm.forward.twogrid.coarsening import Coarsening
-from neuralhelm.forward.twogrid.cycle import TwoGridCycle
 from neuralhelm.forward.twogrid.layout import choose_layout
-from neuralhelm.forward.twogrid.network import SetupNetwork, read_features
+from neuralhelm.forward.twogrid.network import SetupNetwork
+from neuralhelm.learning.loop import train
 from neuralhelm.learning.weights import WeightFile
 from neuralhelm.linalg.balancing import balance
 from neuralhelm.linalg.direct import GridInverse, SparseInverse
@@ -20,19 +32,18 @@ from neuralhelm.linalg.krylov import Inverse, Matrix
 from neuralhelm.linalg.memory import CPU, require_memory
 from neuralhelm.linalg.stencil import Stencil
 from neuralhelm.linalg.system import System
+from neuralhelm.linalg.vectors import combine, rescaled
+
+FINE_TUNING_RATE = 2e-4
 
 
 class Kind(enum.Enum):
     """Each is slower than the one before, and solves more matrices."""
 
-    CYCLE = "a learned two-grid cycle"
+    LEARNED = "a learned cycle"
     DISSECTION = "nested dissection"
     QUICK_LU = "SciPy's splu"
     CAREFUL_LU = "SciPy's splu with full pivoting"
-
-    @property
-    def architecture(self) -> str:
-        return "two-grid" if self is Kind.CYCLE else "exact"
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,25 +59,37 @@ class Method:
         return self.matrix.transposed()
 
 
+@dataclass(frozen=True)
+class Repeated:
+    """A method applied twice, the second time to the first's residual in double precision.
+
+    A step of SciPy's ``gmres`` costs more than a two-grid cycle does, so half as many steps are worth twice the cycles.
+    The map is also nearer to linear, which spares ``gmres`` steps after its restart.
+    """
+
+    method: Method
+    dtype: torch.dtype = torch.complex128
+
+    def apply(self, fields: torch.Tensor, transposed: bool = False) -> torch.Tensor:
+        inverse, ones = self.method.inverse, np.ones((len(fields), 2))
+        matrix = self.method.transposed_matrix if transposed else self.method.matrix
+        first = inverse.apply(rescaled(fields, ones[:, 0], inverse.dtype), transposed)
+        second = inverse.apply(matrix.apply(first, base=fields, sign=-1), transposed)
+        return combine([first, second], ones, dtype=self.dtype)[0]
+
+
+@dataclass(frozen=True)
+class Learned:
+    """A learned method with its weights, a phrase about it, and the ways in which the matrix is new to it."""
+
+    method: Method
+    weights: WeightFile
+    summary: str
+    departures: list[str]
+
+
 class UnsuitableError(Exception):
-    """The cycle would be a poor choice for this matrix; the message says why."""
-
-
-@cache
-def _shipped_weights() -> WeightFile:
-    with as_file(files("neuralhelm") / "weights" / "two-grid.safetensors") as path:
-        return WeightFile.load(path)
-
-
-def load_weights(path: str | os.PathLike[str] | None) -> WeightFile:
-    """The weights in a file, checked against the network; or the shipped ones."""
-    if path is None:
-        return _shipped_weights()
-    if not isinstance(path, str | os.PathLike):
-        raise TypeError(f"weights must be the path of a weight file, or None; got {type(path).__name__}.")
-    weights = WeightFile.load(path)
-    SetupNetwork.with_weights(weights)
-    return weights
+    """The two-grid cycle would be a poor choice for this matrix; the message says why."""
 
 
 def build_exact(kind: Kind, system: System, device: torch.device) -> Method:
@@ -82,17 +105,48 @@ def build_exact(kind: Kind, system: System, device: torch.device) -> Method:
     return Method(SparseInverse(matrix.to_csr(), quick=kind is Kind.QUICK_LU), matrix, CPU)
 
 
-def build_cycle(matrix: Stencil, weights: WeightFile, device: torch.device, *, insist: bool) -> tuple[Method, str]:
-    """The cycle and a phrase about it. Unless told to `insist`, refuse a matrix that it is not meant for."""
-    balanced = balance(matrix, torch.complex64, device, approximately=True)
-    layout = choose_layout(balanced)
-    if layout.objection and not insist:
-        raise UnsuitableError(layout.objection)
-    # Measured: the Krylov basis and the smoother's planes on the fine grid, the network's work on the coarse one.
-    require_memory(
-        220 * math.prod(matrix.grid_shape) + 900 * math.prod(layout.coarse_shape), "The two-grid cycle", device
-    )
-    coarsening, network = Coarsening(balanced, layout), SetupNetwork.with_weights(weights).to(device)
+# Fine-tuning and the adjoints of the paper's networks need tensors that autograd may use.
+@torch.inference_mode(False)
+def build_learned(
+    matrix: Stencil,
+    architecture: str,
+    weights: WeightFile | None,
+    device: torch.device,
+    *,
+    insist: bool,
+    fine_tune_steps: int = 0,
+    verbose: bool = False,
+) -> Learned:
+    """Set a network up for a matrix. Unless told to `insist`, refuse one that the two-grid cycle is not meant for."""
+    balanced, nodes = balance(matrix, torch.complex64, device, approximately=True), math.prod(matrix.grid_shape)
+    copies = 8 if fine_tune_steps else 1
     with torch.no_grad(), torch.autocast(device.type, enabled=False):
-        cycle = TwoGridCycle(coarsening, network, read_features(coarsening))
-    return Method(cycle, matrix.to(device), device), layout.summary
+        if architecture == TWO_GRID:
+            layout = choose_layout(balanced)
+            if layout.objection and not insist:
+                raise UnsuitableError(layout.objection)
+            # The Krylov basis and the smoother's planes on the fine grid, the network's work on the coarse one.
+            require_memory(copies * (220 * nodes + 900 * math.prod(layout.coarse_shape)), "The two-grid cycle", device)
+            weights = weights or shipped_weights(TWO_GRID)
+            network = network_from(weights).to(device)
+            assert isinstance(network, SetupNetwork)
+            build, summary, departures = cycle_builder(network, Coarsening(balanced, layout)), layout.summary, []
+        else:
+            medium = Medium.of(balanced)
+            weights = weights or shipped_weights(shipped_name(architecture, medium.points_per_wavelength))
+            network = network_from(weights).to(device)
+            assert isinstance(network, PaperNetwork)
+            require_memory(220 * nodes + copies * network.bytes_for(nodes), f"The network {architecture}", device)
+            trained_points = network.configuration.points_per_wavelength
+            build, departures = paper_builder(network, medium, balanced.scaling), medium.departures(trained_points)
+            summary = f"its weights are for {trained_points:g} points per wavelength"
+
+        example = Example(matrix.to(device), build)
+        if fine_tune_steps:
+            loss, rng = Loss.for_network(network), np.random.default_rng(0)
+            stream = (loss(example, rng) for _ in itertools.count())
+            train(network, lambda _: stream, learning_rate=FINE_TUNING_RATE, max_steps=fine_tune_steps, verbose=verbose)
+            weights, departures = weights_of(network, {"start": "weights", "steps": str(fine_tune_steps)}), []
+            summary += "; fine-tuned on this matrix"
+        network.requires_grad_(False)
+        return Learned(Method(build(), example.matrix, device), weights, summary, departures)

@@ -3,12 +3,15 @@
 import math
 import threading
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
-from neuralhelm.forward.methods import Kind, Method, UnsuitableError, build_cycle, build_exact
+from neuralhelm.forward.methods import Kind, Method, Repeated, UnsuitableError, build_exact, build_learned
+from neuralhelm.forward.networks import TWO_GRID
 from neuralhelm.learning.weights import WeightFile
 from neuralhelm.linalg.conversion import resolve_device
 from neuralhelm.linalg.krylov import Ending, Outcome, solve_iteratively
@@ -18,24 +21,40 @@ from neuralhelm.linalg.stencil import Stencil
 from neuralhelm.linalg.system import System
 
 # Up to this many unknowns, or this narrow, factoring costs no more than setting up the cycle.
-SMALL_SIZE, _NARROW = 200 * 200, 32
+_SMALL, _NARROW = 200 * 200, 32
 # At this factor an iteration, 1e-7 is some thirty iterations away, which is about the price of factoring.
 _STALLED_RATE = 0.6
 # No method can be blamed for meeting the matrix's rounding level below this.
 _ACCURATE_ENOUGH = 1e-7
 
 
+@dataclass(frozen=True)
+class Request:
+    """What the user asked for. Without `weights`, the shipped ones are used."""
+
+    architecture: str
+    weights: WeightFile | None
+    device: Any
+    fine_tune_steps: int = 0
+    verbose: bool = False
+
+
 class Solver:
     """One matrix and its current method. It may be shared by threads; a pickle holds only what rebuilds the method."""
 
-    def __init__(self, system: System, architecture: str, weights: WeightFile, device: Any) -> None:
-        self.system, self.is_singular = system, False
-        self._architecture, self._weights, self._device = architecture, weights, device
-        self._lock, self._may_move_on = threading.RLock(), architecture != "two-grid"
-        self._is_trusted = False
+    def __init__(self, system: System, request: Request) -> None:
+        self.system, self.weights, self.kind, self.reason = system, request.weights, Kind.LEARNED, ""
+        self.is_singular, self._is_trusted = False, False
+        self.departures: list[str] = []
+        self._learned = TWO_GRID if request.architecture in ("auto", "exact") else request.architecture
+        self._device, self._may_move_on = request.device, request.architecture in ("auto", "exact")
+        self._lock = threading.RLock()
         self._method: Method | None = None
-        self.kind, self.reason = Kind.CYCLE, ""
-        self._choose()
+        self._choose(request)
+
+    @property
+    def architecture(self) -> str:
+        return self._learned if self.kind is Kind.LEARNED else "exact"
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_lock": None, "_method": None}
@@ -46,8 +65,8 @@ class Solver:
     @property
     def method(self) -> Method:
         with self._lock:
-            if self._method is None and self.kind is Kind.CYCLE:
-                self._use_cycle(insist=True)
+            if self._method is None and self.kind is Kind.LEARNED:
+                self._use_learned(insist=True)
             elif self._method is None:
                 self._use_exact(self.kind, self.reason)
             assert self._method is not None
@@ -61,12 +80,13 @@ class Solver:
         transposed: bool,
         rtol: float,
         max_iter: int,
+        stationary: bool,
         report: Callable[[float], None] | None = None,
     ) -> Outcome:
         """Solve with `system.matrix` for complex128 fields."""
         outcome = None
         while True:
-            method, is_watched = self.method, self._may_move_on or self.kind is not Kind.CYCLE
+            method, is_watched = self.method, self._may_move_on or self.kind is not Kind.LEARNED
             later = solve_iteratively(
                 method.transposed_matrix if transposed else method.matrix,
                 method.inverse,
@@ -76,12 +96,13 @@ class Solver:
                 rtol=rtol,
                 max_iter=max_iter - (outcome.iterations if outcome else 0),
                 slowest_rate=_STALLED_RATE if is_watched else math.inf,
+                stationary=stationary,
                 report=report,
             )
             outcome = outcome.continued_by(later) if outcome else later
             if not (is_watched and _has_failed(outcome) and outcome.iterations < max_iter):
                 return outcome
-            if not self._move_on(method, f"{self.kind.value} stalled") and self.kind is not Kind.CYCLE:
+            if not self._move_on(method, f"{self.kind.value} stalled") and self.kind is not Kind.LEARNED:
                 return outcome
             x0 = outcome.x
 
@@ -89,46 +110,50 @@ class Solver:
         """An operator never changes once it is handed out, so the cycle has to prove itself first."""
         with self._lock:
             method = self.method
-            if self.kind is Kind.CYCLE and self._may_move_on and not self._is_trusted:
+            if self.architecture != TWO_GRID:
+                return InverseOperator(method.inverse, self.system, method.device)
+            twice = Method(Repeated(method), method.matrix, method.device)
+            if self._may_move_on and not self._is_trusted:
                 # A healthy cycle passes the short test. A slower one gets the chance to show that it stays on course.
-                self._is_trusted = self._probe(method, 1e-4, 4) <= 1e-4 or self._probe(method, 1e-7, 16) <= 1e-7
-                if not self._is_trusted:
-                    self._move_on(method, f"{self.kind.value} was too slow on a trial source")
-            return InverseOperator(self.method.inverse, self.system, self.method.device)
+                self._is_trusted = self._probe(twice, 1e-4, 2) <= 1e-4 or self._probe(twice, 1e-7, 10) <= 1e-7
+                if not self._is_trusted and self._move_on(method, f"{self.kind.value} was too slow on a trial source"):
+                    return self.operator()
+            return InverseOperator(twice.inverse, self.system, method.device)
 
-    def _choose(self) -> None:
-        matrix = self.system.matrix
+    def _choose(self, request: Request) -> None:
+        matrix, architecture = self.system.matrix, request.architecture
+        use_learned = partial(self._use_learned, fine_tune_steps=request.fine_tune_steps, verbose=request.verbose)
         if not isinstance(matrix, Stencil):
-            if self._architecture == "two-grid":
+            if not self._may_move_on:
                 raise ValueError(
-                    'architecture="two-grid" needs a matrix whose rows couple only nodes up to four apart on a grid '
-                    'numbered row by row. Check grid_shape if you gave one, or use architecture="auto".'
+                    f"architecture={architecture!r} needs a matrix whose rows couple only nodes up to four apart on a "
+                    "grid numbered row by row. Check grid_shape if you gave one, or use architecture='auto'."
                 )
             self._use_exact(Kind.QUICK_LU, "the matrix is not a stencil on a grid")
-        elif self._architecture == "exact":
+        elif architecture == "exact":
             self._use_exact(Kind.DISSECTION, "it was asked for")
-        elif self._architecture == "two-grid":
-            self._use_cycle(insist=True)
-        elif self.system.size <= SMALL_SIZE or min(matrix.grid_shape) <= _NARROW:
-            self._use_exact(
-                Kind.DISSECTION, "the grid is small" if self.system.size <= SMALL_SIZE else "the grid is narrow"
-            )
+        elif architecture != "auto":
+            use_learned(insist=True)
+        elif self.system.size <= _SMALL or min(matrix.grid_shape) <= _NARROW:
+            self._use_exact(Kind.DISSECTION, f"the grid is {'small' if self.system.size <= _SMALL else 'narrow'}")
         else:
             try:
-                self._use_cycle(insist=False)
+                use_learned(insist=False)
                 return
             except UnsuitableError as objection:
                 reason = str(objection)
             try:
                 self._use_exact(Kind.DISSECTION, reason)
             except MemoryError:
-                self._use_cycle(insist=True)
+                use_learned(insist=True)
 
-    def _use_cycle(self, *, insist: bool) -> None:
+    def _use_learned(self, **options: Any) -> None:
         assert isinstance(self.system.matrix, Stencil)
-        self._method, self.reason = build_cycle(
-            self.system.matrix, self._weights, resolve_device(self._device), insist=insist
+        learned = build_learned(
+            self.system.matrix, self._learned, self.weights, resolve_device(self._device), **options
         )
+        self._method, self.weights, self.departures = learned.method, learned.weights, learned.departures
+        self.reason = self.reason or learned.summary
 
     def _use_exact(self, first: Kind, reason: str) -> None:
         """Take the first exact method from `first` on that solves a trial source."""

@@ -1,46 +1,90 @@
 """Training a solver's network."""
 
+import dataclasses
 import os
-from pathlib import Path
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
 
-from neuralhelm.forward.methods import load_weights
-from neuralhelm.forward.twogrid.network import ARCHITECTURE, SetupNetwork
-from neuralhelm.forward.twogrid.training import random_losses
+from neuralhelm.forward.examples import cycle_losses, paper_losses
+from neuralhelm.forward.inputs import Numbers, require_choice
+from neuralhelm.forward.losses import LOSSES, Loss
+from neuralhelm.forward.media import random_slowness, sampler_of
+from neuralhelm.forward.methods import FINE_TUNING_RATE
+from neuralhelm.forward.networks import (
+    LEARNED_ARCHITECTURES,
+    TWO_GRID,
+    Network,
+    architecture_of,
+    load_weights,
+    network_from,
+    shipped_weights,
+    untrained_network,
+    weights_of,
+)
+from neuralhelm.forward.paper.configuration import SHIPPED, NetworkConfiguration, shipped_name
+from neuralhelm.forward.paper.network import PaperNetwork
+from neuralhelm.learning.checkpoint import Checkpoint
 from neuralhelm.learning.loop import train
-from neuralhelm.learning.weights import WeightFile
+from neuralhelm.learning.weights import require_writable
 from neuralhelm.linalg.conversion import resolve_device
+from neuralhelm.linalg.memory import require_memory
 
-DEFAULT_MINUTES = 20.0
+DEFAULT_MINUTES = 25.0
+DEFAULT_GRID_SIZE = 255
+_RATE_FROM_NOTHING = 2e-3
+
+PathLike = str | os.PathLike[str]
 
 
 def train_solver(
-    output: str | os.PathLike[str],
+    output: PathLike,
     *,
-    weights: str | os.PathLike[str] | None = None,
+    architecture: str | NetworkConfiguration | None = None,
+    weights: PathLike | None = None,
+    media: Sequence[Numbers] | np.ndarray | None = None,
+    loss: str = "residual",
+    applications: int | None = None,
+    points_per_wavelength: float | None = None,
+    grid_size: int | None = None,
     max_time: float | None = 60 * DEFAULT_MINUTES,
     max_steps: int | None = None,
-    learning_rate: float = 2e-3,
+    learning_rate: float | None = None,
+    checkpoint: PathLike | None = None,
     random_state: int | None = 0,
     device: str | torch.device = "auto",
     verbose: bool = False,
 ) -> list[float]:
-    """Train the two-grid network on random matrices, and save it for ``NeuralHelmholtzPreconditioner(weights=...)``.
+    """Train a solver's network, and save it for ``NeuralHelmholtzPreconditioner(weights=...)``.
 
     Parameters
     ----------
     output : path
         The weight file to write. It is replaced atomically, once training has ended.
-    weights : path, optional
-        A weight file to start from. By default training starts from nothing.
-    max_time : float or None, default=1200
+    architecture : {"two-grid", "mgcfnn", "mgfnn", "mgcnn", "fnn"} or NetworkConfiguration, optional
+        By default that of the file `weights`, or else the two-grid cycle.
+    weights : "shipped" or path, optional
+        The weights to start from. By default training starts from nothing.
+    media : list or stack of 2-D arrays, optional
+        Speed models to train on, in any unit. By default media are generated.
+    loss : {"residual", "solution"}, default="residual"
+        Lower the residual, which needs no solutions, or the error against an exact solve.
+    applications : int, optional
+        The iterations that the loss looks through: 5 for the cycle's residual and otherwise 1.
+    points_per_wavelength : float, optional
+        For the paper's networks: that of the slowest wave. It also picks between MGCFNN's two configurations.
+    grid_size : int, optional
+        For the paper's networks: the side of the grids, 255 by default.
+    max_time : float or None, default=1500
         The limit in seconds.
     max_steps : int, optional
-        The limit in steps. With this limit alone, a seed always gives the same weights on one machine.
-    learning_rate : float, default=2e-3
-        The largest rate; it falls to zero as the limit comes up.
+        The limit in steps, of one matrix each. With this limit alone, a seed gives the same weights on one machine.
+    learning_rate : float, optional
+        The largest rate: 2e-3 from nothing and 2e-4 from weights. It falls to zero as the limit comes up.
+    checkpoint : path, optional
+        A file that is written every minute and on Ctrl-C. If it exists, training resumes from it, and the limits
+        count what was done before.
     random_state : int or None, default=0
         The seed of the first weights and of the matrices.
     device : str or torch.device, default="auto"
@@ -50,24 +94,67 @@ def train_solver(
     Returns
     -------
     losses : list of float
-        For each step, the log of the factor by which an iteration shrank the residual.
+        For each step, the log of the factor by which an application shrank the residual or the error.
     """
-    folder = Path(output).resolve().parent
-    if Path(output).is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
-        raise ValueError(f"output must name a file in a folder that can be written to; got {os.fspath(output)!r}.")
-    chosen, rng = resolve_device(device), np.random.default_rng(random_state)
-    if weights is None:
-        network = SetupNetwork.untrained(torch.Generator().manual_seed(int(rng.integers(2**63))))
-    else:
-        network = SetupNetwork.with_weights(load_weights(weights))
-    losses = random_losses(network.to(chosen), rng, chosen)
+    require_writable(output, "output")
+    if checkpoint is not None and os.path.realpath(checkpoint) == os.path.realpath(output):
+        raise ValueError("checkpoint and output must be different files.")
+    require_choice(loss, "loss", LOSSES)
+    for name, value, least in (
+        ("applications", applications, 1),
+        ("grid_size", grid_size, 8),
+        ("random_state", random_state, 0),
+    ):
+        if value is not None and not (isinstance(value, int | np.integer) and value >= least):
+            raise ValueError(f"{name} must be an integer of at least {least}, or None; got {value!r}.")
+    chosen, sampler = resolve_device(device), random_slowness if media is None else sampler_of(media)
+    seed = int(np.random.default_rng(random_state).integers(2**63))
+    network = _starting_network(architecture, weights, points_per_wavelength, seed).to(chosen)
+    objective, side = Loss.for_network(network, loss, applications), grid_size or DEFAULT_GRID_SIZE
+    if isinstance(network, PaperNetwork):
+        require_memory((2 + 2 * objective.applications) * network.bytes_for(side**2), "Training on this grid", chosen)
+    elif points_per_wavelength is not None or grid_size is not None:
+        raise ValueError("The two-grid cycle trains on a mix of grids: leave out points_per_wavelength and grid_size.")
+
+    def losses(first_step: int) -> Iterator[torch.Tensor]:
+        rng = np.random.default_rng([seed, first_step])
+        if isinstance(network, PaperNetwork):
+            return paper_losses(network, objective, sampler, rng, chosen, side)
+        return cycle_losses(network, objective, sampler, rng, chosen)
+
+    if learning_rate is None:
+        learning_rate = _RATE_FROM_NOTHING if weights is None else FINE_TUNING_RATE
+    start = "nothing" if weights is None else "shipped weights" if weights == "shipped" else "a weight file"
+    notes = {"start": start, "media": "generated" if media is None else "the user's", "loss": loss}
+    label = f"{architecture_of(network)} with {dict(weights_of(network, notes).notes)}"
     history = train(
-        network, losses, learning_rate=learning_rate, max_steps=max_steps, max_time=max_time, verbose=verbose
+        network,
+        losses,
+        learning_rate=learning_rate,
+        max_steps=max_steps,
+        max_time=max_time,
+        checkpoint=None if checkpoint is None else Checkpoint(checkpoint, label),
+        verbose=verbose,
     )
-    notes = {
-        "steps": str(len(history)),
-        "seed": str(random_state),
-        "start": "nothing" if weights is None else "weights",
-    }
-    WeightFile(ARCHITECTURE, network.state_dict(), notes).save(output)
+    weights_of(network, notes | {"steps": str(len(history)), "seed": str(random_state)}).save(output)
     return history
+
+
+def _starting_network(
+    architecture: str | NetworkConfiguration | None, weights: PathLike | None, points: float | None, seed: int
+) -> Network:
+    if isinstance(architecture, NetworkConfiguration):
+        if weights is not None:
+            raise ValueError("Weights bring their own levels, sweeps and channels: name the architecture instead.")
+        network = untrained_network(architecture, seed)
+    elif weights is not None and weights != "shipped":
+        network = network_from(load_weights(weights, architecture))
+    else:
+        name = TWO_GRID if architecture is None else architecture
+        require_choice(name, "architecture", LEARNED_ARCHITECTURES)
+        if name != TWO_GRID:
+            name = shipped_name(name, points or NetworkConfiguration.points_per_wavelength)
+        network = network_from(shipped_weights(name)) if weights else untrained_network(SHIPPED.get(name), seed)
+    if points is not None and isinstance(network, PaperNetwork):
+        network.configuration = dataclasses.replace(network.configuration, points_per_wavelength=points)
+    return network

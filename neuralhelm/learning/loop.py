@@ -1,63 +1,99 @@
 """The training loop."""
 
+import contextlib
 import math
+import signal
+import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import torch
 from torch import nn
 from tqdm.auto import tqdm
 
+from neuralhelm.learning.checkpoint import Checkpoint, Progress
 from neuralhelm.learning.optimiser import Soap
 
-_WARM_UP_STEPS = 100
+_WARM_UP_STEPS, _WARM_UP_SHARE = 100, 0.2
+_SECONDS_BETWEEN_CHECKPOINTS = 60
 
 
 def train(
     network: nn.Module,
-    losses: Iterator[torch.Tensor],
+    losses: Callable[[int], Iterator[torch.Tensor]],
     *,
     learning_rate: float,
     max_steps: int | None = None,
     max_time: float | None = None,
+    checkpoint: Checkpoint | None = None,
     verbose: bool = False,
 ) -> list[float]:
-    """Lower each of `losses` in turn by changing `network` in place, and return their values.
+    """Lower each of ``losses(first_step)`` in turn by changing `network` in place, and return their values.
 
     The rate falls to zero as the nearer of `max_steps` and `max_time` (seconds) comes up. Gradients are scaled to unit
     length, so that no single example dominates; a step whose gradient is not finite is left out.
     """
     if max_steps is None and max_time is None:
         raise ValueError("Training needs a limit: give max_steps, max_time or both.")
-    for name, limit in (("max_steps", max_steps), ("max_time", max_time)):
+    for name, limit in (("max_steps", max_steps), ("max_time", max_time), ("learning_rate", learning_rate)):
         if limit is not None and not 0 <= limit < math.inf:
-            raise ValueError(f"{name} must be finite and not negative, or None; got {limit!r}.")
+            raise ValueError(f"{name} must be finite and not negative; got {limit!r}.")
     optimiser = Soap(network.parameters(), learning_rate)
-    history: list[float] = []
-    start = time.monotonic()
+    progress = checkpoint.restore(network, optimiser) if checkpoint else Progress()
+    history, stream = progress.losses, losses(len(progress.losses))
+    start, saved_at = time.monotonic() - progress.seconds, progress.seconds
 
-    def progress() -> float:
-        spent = ((len(history), max_steps), (time.monotonic() - start, max_time))
+    def share_done() -> float:
+        progress.seconds = time.monotonic() - start
+        spent = ((len(history), max_steps), (progress.seconds, max_time))
         return max(used / limit if limit > 0 else 1.0 for used, limit in spent if limit is not None)
 
     bar_format = "{desc} {percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
-    with tqdm(total=1.0, desc="Training", disable=not verbose, bar_format=bar_format) as bar, torch.enable_grad():
-        while (done := progress()) < 1:
-            optimiser.zero_grad()
-            loss = next(losses)
-            loss.backward()
-            history.append(loss.item())
-            gradients = [parameter.grad for parameter in network.parameters() if parameter.grad is not None]
-            if 0 < (length := nn.utils.get_total_norm(gradients).item()) < math.inf:
-                for gradient in gradients:
-                    gradient /= length
-                optimiser.param_groups[0]["lr"] = learning_rate * min(
-                    len(history) / _WARM_UP_STEPS, 1, 1.3 * (1 - done)
-                )
-                optimiser.step()
-            if len(history) % 10 == 0:
-                recent = [value for value in history[-500:] if math.isfinite(value)] or [math.nan]
-                bar.set_postfix(step=len(history), loss=f"{sum(recent) / len(recent):.3f}", refresh=False)
-                bar.update(done - bar.n)
+    bar = tqdm(total=1.0, initial=min(share_done(), 1), desc="Training", disable=not verbose, bar_format=bar_format)
+    with bar, torch.enable_grad():
+        try:
+            while (done := share_done()) < 1:
+                optimiser.zero_grad()
+                loss = next(stream)
+                loss.backward()
+                warmth = max((len(history) + 1) / _WARM_UP_STEPS, done / _WARM_UP_SHARE)
+                with _uninterrupted():
+                    _step(network, optimiser, learning_rate * min(warmth, 1, 1.3 * (1 - done)))
+                    history.append(loss.item())
+                if verbose:
+                    recent = [value for value in history[-200:] if math.isfinite(value)] or [math.nan]
+                    bar.set_postfix(step=len(history), loss=f"{sum(recent) / len(recent):.3f}", refresh=False)
+                    bar.update(done - bar.n)
+                if checkpoint and progress.seconds > saved_at + _SECONDS_BETWEEN_CHECKPOINTS:
+                    checkpoint.save(network, optimiser, progress)
+                    saved_at = progress.seconds
+        finally:
+            if checkpoint:
+                checkpoint.save(network, optimiser, progress)
         bar.update(1 - bar.n)
     return history
+
+
+def _step(network: nn.Module, optimiser: Soap, rate: float) -> None:
+    gradients = [parameter.grad for parameter in network.parameters() if parameter.grad is not None]
+    if 0 < (length := nn.utils.get_total_norm(gradients).item()) < math.inf:
+        for gradient in gradients:
+            gradient /= length
+        optimiser.param_groups[0]["lr"] = rate
+        optimiser.step()
+
+
+@contextlib.contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Hold Ctrl-C back, so that the weights and the optimiser are never left half updated."""
+    if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGINT) is None:
+        yield
+        return
+    held: list[int] = []
+    previous = signal.signal(signal.SIGINT, lambda number, frame: held.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    if held:
+        signal.raise_signal(signal.SIGINT)

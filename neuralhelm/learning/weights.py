@@ -14,6 +14,13 @@ from torch import nn
 FORMAT_VERSION = 1
 
 
+def require_writable(path: str | os.PathLike[str], name: str) -> None:
+    """Refuse now what would otherwise fail after all the training."""
+    folder = Path(path).resolve().parent
+    if Path(path).is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise ValueError(f"{name} must name a file in a folder that can be written to; got {os.fspath(path)!r}.")
+
+
 @dataclass(frozen=True)
 class WeightFile:
     """The contents of a file. `notes` are free text about how the weights were made."""

@@ -54,11 +54,8 @@ class Banded:
         """The product along the first axis."""
         if fields.device not in self._tensors:
             entries = self.matrix.tocoo()
-            tensor = torch.sparse_coo_tensor(
-                *map(torch.from_numpy, (np.array(entries.coords, np.int64), entries.data)),
-                entries.shape,
-                check_invariants=True,
-            )
+            places, values = torch.from_numpy(np.array(entries.coords, np.int64)), torch.from_numpy(entries.data)
+            tensor = torch.sparse_coo_tensor(places, values, entries.shape, check_invariants=True)
             self._tensors[fields.device] = tensor.coalesce().to(fields.device)
         parts = torch.view_as_real(fields.resolve_conj().contiguous())
         product = torch.sparse.mm(self._tensors[fields.device], parts.flatten(1))

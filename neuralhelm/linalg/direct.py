@@ -13,6 +13,9 @@ from neuralhelm.linalg.dissection import Dissection
 from neuralhelm.linalg.errors import SingularMatrixError
 from neuralhelm.linalg.stencil import Stencil
 
+# On a matrix with a symmetric pattern, this halves the default's fill.
+TUNED_SPLU = {"permc_spec": "MMD_AT_PLUS_A", "diag_pivot_thresh": 0.01, "options": {"SymmetricMode": True}}
+
 
 class GridInverse:
     """Nested dissection of a complex128 stencil that is given on the CPU."""
@@ -34,9 +37,8 @@ class SparseInverse:
     dtype = torch.complex128
 
     def __init__(self, matrix: scipy.sparse.csr_array, *, quick: bool) -> None:
-        tuned = {"permc_spec": "MMD_AT_PLUS_A", "diag_pivot_thresh": 0.01, "options": {"SymmetricMode": True}}
         try:
-            self._factors = splu(matrix.tocsc(), **(tuned if quick else {}))
+            self._factors = splu(matrix.tocsc(), **(TUNED_SPLU if quick else {}))
         except RuntimeError as error:
             if "singular" not in str(error):
                 raise

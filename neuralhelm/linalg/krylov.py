@@ -20,6 +20,7 @@ from neuralhelm.linalg.vectors import MAX_BASIS, combine, inner_products, norms
 RESTART = MAX_BASIS - 1
 # Progress is judged over this many iterations.
 _WINDOW = 4
+_DIVERGED = 1e6
 
 
 class Matrix(Protocol):
@@ -37,7 +38,8 @@ class Matrix(Protocol):
 class Inverse(Protocol):
     """A fixed linear map close to the inverse of a matrix, on fields (k, ny, nx) of type `dtype`."""
 
-    dtype: torch.dtype
+    @property
+    def dtype(self) -> torch.dtype: ...
 
     def apply(self, fields: torch.Tensor, transposed: bool = False) -> torch.Tensor: ...
 
@@ -80,12 +82,13 @@ def solve_iteratively(
     rtol: float,
     max_iter: int,
     slowest_rate: float = math.inf,
+    stationary: bool = False,
     report: Callable[[float], None] | None = None,
 ) -> Outcome:
     """Solve ``matrix x = b`` for complex128 fields (k, ny, nx) with entries near one, or all zero.
 
     `transposed` is passed on to `inverse`. A system counts as stalled once its residual falls by no more than
-    `slowest_rate` an iteration.
+    `slowest_rate` an iteration. With `stationary`, each step is ``x += inverse(residual)`` as it stands.
     """
     size_of_b, dtype, x = norms(b), inverse.dtype, x0
     is_zero = size_of_b == 0
@@ -103,7 +106,7 @@ def solve_iteratively(
         residual, checked = true_residual(x)
     histories = [[value] for value in checked.tolist()]
     endings: list[Ending | None] = [Ending.CONVERGED if value <= rtol else None for value in checked]
-    basis = _Basis(len(b))
+    basis = _Basis(len(b), stationary)
 
     while None in endings:
         active = np.array([ending is None for ending in endings])
@@ -125,7 +128,7 @@ def solve_iteratively(
         before, x = checked, basis.add_progress(x)
         residual, checked = true_residual(x)
         if (is_broken := ~np.isfinite(checked)).any():
-            x, basis = _without(x, is_broken), _Basis(len(b))
+            x, basis = _without(x, is_broken), _Basis(len(b), stationary)
             residual, checked = true_residual(x)
         for system in np.flatnonzero(active | is_broken):
             histories[system][-1] = float(checked[system])
@@ -146,7 +149,7 @@ def _without(x: torch.Tensor, systems: np.ndarray) -> torch.Tensor:
 def _verdict(history: list[float], rtol: float, max_iter: int, slowest_rate: float) -> Ending | None:
     if history[-1] <= rtol:
         return Ending.CONVERGED
-    if not math.isfinite(history[-1]):
+    if not history[-1] < _DIVERGED:
         return Ending.STALLED
     if len(history) > _WINDOW and history[-1] > slowest_rate**_WINDOW * history[-1 - _WINDOW]:
         return Ending.STALLED
@@ -156,7 +159,8 @@ def _verdict(history: list[float], rtol: float, max_iter: int, slowest_rate: flo
 class _Basis:
     """Search directions, their images under A, and how much of each the solution is still owed."""
 
-    def __init__(self, systems: int) -> None:
+    def __init__(self, systems: int, stationary: bool) -> None:
+        self.stationary = stationary
         self.directions: list[torch.Tensor] = []
         self.images: list[torch.Tensor] = []
         self.gram = np.zeros((systems, RESTART, RESTART), complex)
@@ -164,13 +168,16 @@ class _Basis:
 
     @property
     def is_full(self) -> bool:
-        return len(self.images) == RESTART
+        return len(self.directions) == RESTART
 
     def extend(
         self, direction: torch.Tensor, image: torch.Tensor, residual: torch.Tensor, active: np.ndarray
     ) -> tuple[torch.Tensor, np.ndarray]:
         """Add a direction, and return the least residual that the basis now allows, with its norms."""
         self.directions.append(direction)
+        if self.stationary:
+            self.owed[:, len(self.directions) - 1] = active
+            return combine([image], -1.0 * active[:, None], base=residual, dtype=residual.dtype)
         self.images.append(image)
         count = len(self.images)
         products = inner_products([*self.images, residual], image)

@@ -102,7 +102,7 @@ def test_a_stalled_cycle_gives_way_to_factors():
         assert precond.architecture_ == "two-grid"
         assert solve(precond, A) <= 30
         assert precond.architecture_ == "exact"
-        assert "two-grid cycle" in repr(precond)
+        assert "learned cycle" in repr(precond)
 
 
 def test_a_low_limit_is_no_stall():

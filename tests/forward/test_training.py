@@ -1,58 +1,175 @@
+import signal
+
 import numpy as np
 import pytest
 import torch
-from iterations import count
-from samples import helmholtz
+from iterations import count, white_noise
+from samples import distance, helmholtz
+from scipy.sparse.linalg import spsolve
 
-from neuralhelm import NeuralHelmholtzPreconditioner, train_solver
+from neuralhelm import NetworkConfiguration, NeuralHelmholtzPreconditioner, datasets, train_solver
 from neuralhelm.cli import main
-from neuralhelm.forward.methods import load_weights
+from neuralhelm.forward.media import random_slowness, sampler_of
+from neuralhelm.forward.networks import shipped_weights
 from neuralhelm.forward.twogrid.curriculum import random_matrix
 from neuralhelm.learning.weights import WeightFile
+
+SMALL = NetworkConfiguration(sweeps=(1, 2), fourier_levels=1, channels=3, setup_channels=4, modes=7)
+
+
+def residual_after(iterations, A, **options):
+    precond = NeuralHelmholtzPreconditioner(max_iter=iterations, **options).fit(A)
+    return precond.solve_with_info(white_noise(A.shape[0])).residual
+
+
+def same_weights(first, second):
+    return first.tensors.keys() == second.tensors.keys() and all(
+        torch.equal(tensor.float(), second.tensors[name].float()) for name, tensor in first.tensors.items()
+    )
 
 
 def test_random_matrices_are_solvable(rng):
     for _ in range(25):
-        A, shape = random_matrix(rng)
-        precond = NeuralHelmholtzPreconditioner().fit(A)
+        A, shape = random_matrix(rng, random_slowness)
+        precond = NeuralHelmholtzPreconditioner(architecture="exact").fit(A)
         assert precond.grid_shape_ == shape
         assert count(precond, A) <= 3
 
 
-def test_training_from_nothing_helps(tmp_path):
-    before = torch.get_rng_state()
-    residuals = []
+def test_the_cycle_learns_from_nothing(tmp_path):
+    before, path, residuals = torch.get_rng_state(), tmp_path / "weights", []
     for steps in (0, 250):
-        path = tmp_path / f"{steps}.safetensors"
         assert len(train_solver(path, max_steps=steps, max_time=None)) == steps
-        precond = NeuralHelmholtzPreconditioner(architecture="two-grid", weights=path, max_iter=4)
-        A = helmholtz("sponge", (120, 130), 6.5)
-        residuals.append(precond.fit(A).solve_with_info(np.random.default_rng(0).standard_normal(A.shape[0])).residual)
+        residuals.append(residual_after(4, helmholtz("sponge", (120, 130), 6.5), architecture="two-grid", weights=path))
     assert residuals[1] < residuals[0] / 2
     assert torch.equal(torch.get_rng_state(), before)
 
 
-def test_command_is_repeatable_and_resumes_from_weights(tmp_path):
-    first, second, resumed = (str(tmp_path / name) for name in "abc")
-    for path in (first, second):
-        assert main(["train", "solver", path, "--steps", "14", "--seed", "3", "--quiet"]) == 0
-    assert main(["train", "solver", resumed, "--minutes", "0", "--weights", first, "--quiet"]) == 0
-    expected = WeightFile.load(first).tensors
-    assert expected["filter_head.weight"].any()
-    for path in (second, resumed):
-        assert all(torch.equal(tensor, expected[name]) for name, tensor in WeightFile.load(path).tensors.items())
+@pytest.mark.parametrize("loss", ["residual", "solution"])
+def test_a_network_of_any_size_learns_from_nothing(tmp_path, loss):
+    problem, path = datasets.make_paper_problem([[0, 1]], 47), tmp_path / "weights"
+    train_solver(
+        path, architecture=SMALL, loss=loss, media=[problem.speed], grid_size=47, max_steps=400, learning_rate=1e-2
+    )
+    precond = NeuralHelmholtzPreconditioner(weights=path).fit(problem.matrix)
+    assert (precond.architecture_, precond.network_.configuration) == ("mgcfnn", SMALL)
+    x = precond.as_linear_operator() @ problem.source
+    if loss == "residual":
+        assert distance(problem.matrix @ x, problem.source) < 0.3
+    else:
+        assert distance(x, spsolve(problem.matrix, problem.source)) < 0.4
 
 
-def test_command_refuses_a_bad_output_before_training(tmp_path, capsys):
-    assert main(["train", "solver", str(tmp_path / "missing" / "weights")]) == 1
-    assert "folder" in capsys.readouterr().err
+def test_supervised_loss_of_the_cycle_is_its_error(tmp_path):
+    losses = train_solver(tmp_path / "weights", weights="shipped", loss="solution", max_steps=5)
+    assert 1e-4 < np.exp(np.median(losses)) < 0.2
 
 
-def test_weights_of_another_network_are_refused(tmp_path):
-    tensors, path = dict(load_weights(None).tensors), tmp_path / "weights"
-    WeightFile("other", tensors, {}).save(path)
-    with pytest.raises(ValueError, match="for 'other'"):
-        NeuralHelmholtzPreconditioner(weights=path).fit(helmholtz())
-    WeightFile("two-grid", tensors | {"mix.weight": torch.ones(3)}, {}).save(path)
-    with pytest.raises(ValueError, match="do not fit"):
-        NeuralHelmholtzPreconditioner(weights=path).fit(helmholtz())
+@pytest.mark.parametrize(
+    ("architecture", "A"), [("two-grid", helmholtz("pml")), ("mgcnn", helmholtz("nine_point", (63, 63)))]
+)
+@pytest.mark.filterwarnings("ignore::neuralhelm.OutsideTrainingWarning")
+def test_fine_tuning_helps_and_leaves_the_shipped_weights_alone(tmp_path, architecture, A):
+    before = residual_after(4, A, architecture=architecture)
+    NeuralHelmholtzPreconditioner(architecture=architecture, fine_tune_steps=120).fit(A).save_weights(
+        tmp_path / "tuned"
+    )
+    assert residual_after(4, A, architecture=architecture, weights=tmp_path / "tuned") < before / 2
+    assert residual_after(4, A, architecture=architecture) == before
+
+
+def test_users_media_are_cut_or_enlarged(rng):
+    ramp = np.arange(1.0, 51)[None].repeat(3, 0)
+    slowness = sampler_of([ramp])(rng, (10, 20))
+    assert slowness.shape == (10, 20)
+    assert np.diff(1 / slowness) == pytest.approx(1)
+    with pytest.raises(ValueError, match=r"media\[1\] must be above zero"):
+        sampler_of([ramp, -ramp])
+    with pytest.raises(ValueError, match="2-D speed models"):
+        sampler_of(ramp)
+
+
+def command(output, *options):
+    return main(["train", "solver", str(output), "--quiet", *map(str, options)])
+
+
+def test_command_is_repeatable_and_starts_from_weights(tmp_path):
+    first, second, copied = (tmp_path / name for name in "abc")
+    assert command(first, "--steps", 14, "--seed", 3) == command(second, "--steps", 14, "--seed", 3) == 0
+    assert WeightFile.load(first).tensors["filter_head.weight"].any()
+    assert same_weights(WeightFile.load(first), WeightFile.load(second))
+    assert command(copied, "--minutes", 0, "--weights", first) == 0
+    assert same_weights(WeightFile.load(first), WeightFile.load(copied))
+    assert (
+        command(
+            copied, "--steps", 0, "--weights", "shipped", "--architecture", "MGCFNN", "--points-per-wavelength", 6.4
+        )
+        == 0
+    )
+    assert same_weights(shipped_weights("mgcfnn-6"), WeightFile.load(copied))
+
+
+def test_command_resumes_after_an_interruption(tmp_path, monkeypatch, capsys):
+    np.save(tmp_path / "media.npy", np.linspace(1500, 3000, 60).reshape(2, 5, 6).astype(np.float16))
+    options = "--architecture", "fnn", "--sweeps", 2, "--channels", 2, "--grid-size", 15, "--steps", 30
+    options += "--media", tmp_path / "media.npy", "--checkpoint", tmp_path / "checkpoint"
+    steps, norm = [], torch.nn.utils.get_total_norm
+
+    def interrupt_at_twenty(gradients):
+        steps.append(None)
+        if len(steps) == 20:
+            signal.raise_signal(signal.SIGINT)
+        return norm(gradients)
+
+    monkeypatch.setattr(torch.nn.utils, "get_total_norm", interrupt_at_twenty)
+    assert command(tmp_path / "out", *options) == 130
+    assert not (tmp_path / "out").exists()
+    assert command(tmp_path / "out", *options, "--channels", 3) == 1
+    assert "not a checkpoint of this run" in capsys.readouterr().err
+    assert command(tmp_path / "out", *options) == 0
+    assert len(steps) == 30
+    assert WeightFile.load(tmp_path / "out").architecture == "fnn"
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        (["--checkpoint", "missing/checkpoint"], "folder"),
+        (["--checkpoint", "out"], "different files"),
+        (["--checkpoint", "notes.txt"], "not a safetensors"),
+        (["--media", "notes.txt"], ".npy"),
+        (["--weights", "missing"], "no weight file"),
+        (["--channels", 3], "--architecture"),
+        (["--architecture", "fnn", "--sweeps", 1, 2], "mgfnn"),
+        (["--architecture", "mgcnn", "--grid-size", 10**6], "GB"),
+        (["--grid-size", 100], "leave out"),
+        (["--minutes", -1], "max_time"),
+    ],
+)
+def test_command_refuses_bad_options_and_touches_nothing(tmp_path, monkeypatch, capsys, options, words):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "notes.txt").write_text("some notes of mine")
+    assert command("out", *options) == 1
+    assert words in capsys.readouterr().err
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["some notes of mine"]
+
+
+@pytest.mark.parametrize(
+    ("architecture", "changes", "notes", "words"),
+    [
+        ("other", {}, {}, "for 'other'"),
+        ("two-grid", {"mix.weight": torch.ones(3)}, {}, "do not fit"),
+        ("mgcnn", {}, {}, "configuration"),
+        ("mgcfnn", {}, {"configuration": SMALL.to_json()}, "do not fit"),
+    ],
+)
+def test_mismatched_weights_are_refused(tmp_path, architecture, changes, notes, words):
+    WeightFile(architecture, dict(shipped_weights("two-grid").tensors) | changes, notes).save(tmp_path / "weights")
+    with pytest.raises(ValueError, match=words):
+        NeuralHelmholtzPreconditioner(weights=tmp_path / "weights").fit(helmholtz())
+
+
+def test_weights_must_be_for_the_architecture_named(tmp_path):
+    shipped_weights("mgcnn-12").save(tmp_path / "weights")
+    with pytest.raises(ValueError, match="for 'mgcnn', not for 'fnn'"):
+        NeuralHelmholtzPreconditioner(architecture="fnn", weights=tmp_path / "weights").fit(helmholtz())

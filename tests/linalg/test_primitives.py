@@ -10,7 +10,7 @@ from neuralhelm.linalg.banded import Banded
 from neuralhelm.linalg.smoothing import Smoother
 from neuralhelm.linalg.vectors import MAX_BASIS, combine, inner_products, normalised
 
-pytestmark = pytest.mark.usefixtures("either_form")
+pytestmark = pytest.mark.usefixtures("either_form", "several_threads")
 
 GRIDS = [
     ((1, 1), (1, 1)),
@@ -20,12 +20,6 @@ GRIDS = [
     ((30, 7), (2, 0)),
     ((5, 41), (0, 3)),
 ]
-
-
-@pytest.fixture(autouse=True)
-def _several_threads(monkeypatch):
-    monkeypatch.setattr("neuralhelm.linalg.cpu.runtime._WORK_PER_THREAD", 1)
-    monkeypatch.setattr("torch.get_num_threads", lambda: 3)
 
 
 @pytest.mark.parametrize(("shape", "reach"), GRIDS)

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 import scipy.sparse as sp
 
-from neuralhelm.forward.media import random_field, random_medium, resample
+from neuralhelm.forward.media import Sampler, random_field, random_medium, to_unit_range
 from neuralhelm.forward.problem import HelmholtzProblem
 
 Option = TypeVar("Option")
@@ -38,9 +38,9 @@ def _diagonal(values: np.ndarray) -> sp.dia_array:
     return sp.diags_array(values.ravel())
 
 
-def random_matrix(rng: np.random.Generator) -> tuple[sp.csr_array, tuple[int, int]]:
+def random_matrix(rng: np.random.Generator, media: Sampler) -> tuple[sp.csr_array, tuple[int, int]]:
     """A matrix and its grid shape."""
-    points = _log_uniform(rng, *_pick(rng, {(6, 26): 6, (12, 13.5): 2, (6, 7): 1, (26, 60): 1.2, (60, 1000): 0.4}))
+    points = _log_uniform(rng, *_pick(rng, {(6, 26): 6, (12, 13.5): 2, (6, 7): 1.6, (26, 60): 1.2, (60, 1000): 0.4}))
     side = int(np.clip(11 * points, 90, 150))
     stretch = _pick(rng, {1: 3, 1.5: 1, 2: 0.5})
     shape = int(side / stretch) + int(rng.integers(10, 18)), int(side * stretch) + int(rng.integers(8))
@@ -48,19 +48,18 @@ def random_matrix(rng: np.random.Generator) -> tuple[sp.csr_array, tuple[int, in
     is_strip = points < 26 and rng.random() < _STRIP_SHARE
     if is_strip:
         shape = int(rng.integers(48, 64)), int(rng.integers(300, 900))
-    zoom = _pick(rng, {1: 3, 2: 1, 4: 1})
-    medium = resample(random_medium(rng, (shape[0] // zoom, shape[1] // zoom)), shape)
-    slowness = 1 - medium * _pick(rng, {0.75: 3, rng.uniform(0, 0.8): 3, rng.uniform(0, 0.1): 1})
-    if rng.random() < (0.7 if is_strip else 0.15):
+    slowness = media(rng, shape).copy()
+    medium = to_unit_range(-slowness)
+    if rng.random() < (0.7 if is_strip else 0.3):
         # Water above a sea floor, or around a body: much of the edge then has the shortest wave.
-        slowness[: rng.integers(shape[0] // 3, shape[0])] = 1
+        slowness[: rng.integers(shape[0] // 6, shape[0])] = 1
     density = np.ones(shape)
     if rng.random() < 0.25:
         density += rng.uniform(0.2, 2) * (
             medium ** rng.uniform(0.5, 1) if rng.random() < 0.7 else random_medium(rng, shape)
         )
     loss = _pick(rng, {0: 8, _log_uniform(rng, 1e-3, 0.1): 1.5, _log_uniform(rng, 0.1, 3): 0.4})
-    height = _pick(rng, {1: 7, rng.uniform(0.55, 1): 2, _log_uniform(rng, 0.25, 0.6): 0.7})
+    height = _pick(rng, {1: 6, rng.uniform(0.5, 0.9): 3, _log_uniform(rng, 0.25, 0.6): 0.7})
 
     if rng.random() < (0.7 if is_strip else 0.22) and points < 60:
         matrix, shape = _own_problem(rng, 1 / slowness, points, density, loss, height)

@@ -46,10 +46,6 @@ class Layout:
         return len(self.axes[0].lines), len(self.axes[1].lines)
 
     @property
-    def is_coarser(self) -> bool:
-        return any(axis.ratio > 1 for axis in self.axes)
-
-    @property
     def summary(self) -> str:
         ny, nx = self.coarse_shape
         waves = (
@@ -96,9 +92,7 @@ def choose_layout(balanced: Balanced) -> Layout:
     length, breadth = sorted(stencil.grid_shape, reverse=True)
     if length > _GUIDE_ASPECT * breadth and length * max(turns) > 2 * math.pi * _GUIDE_WAVELENGTHS:
         widest = min(widest, max(2, int(_GUIDE_TURN / max(turns))))
-    ratios, sweeps = _choose_ratios(
-        turns, widest, _sample(abs(stiffness), plain), _sample(squares, plain), list(has_pml)
-    )
+    ratios, sweeps = _choose_ratios(turns, widest, _sample(abs(stiffness), plain), list(has_pml))
     y, x = (
         Axis(_graded_lines(keep, ratio), ratio, turn) for keep, ratio, turn in zip(kept, ratios, turns, strict=True)
     )
@@ -143,7 +137,7 @@ def _lines_to_keep(balanced: Balanced, axis: int) -> tuple[np.ndarray, bool]:
 
 
 def _choose_ratios(
-    turns: list[float], widest: int, stiffness: np.ndarray, squares: np.ndarray, has_pml: list[bool]
+    turns: list[float], widest: int, stiffness: np.ndarray, has_pml: list[bool]
 ) -> tuple[tuple[int, ...], int]:
     """The coarsest grid that carries the waves and leaves the smoother a job it can do, and the sweeps for that job."""
     allowed = [[ratio for ratio in _MAX_TURN if ratio <= widest and ratio * turn <= _MAX_TURN[ratio]] for turn in turns]
@@ -153,7 +147,7 @@ def _choose_ratios(
             worst = np.ones(stiffness.shape[1])
             for axis in np.flatnonzero(np.array(ratios) > 1):
                 # The symbol of the shortest mode, against that of the longest one that the coarse grid lacks.
-                longest = (2 - 2 * math.cos(math.pi / ratios[axis]) - squares[axis]) * stiffness[axis]
+                longest = 2 * (math.cos(turns[axis]) - math.cos(math.pi / ratios[axis])) * stiffness[axis]
                 # A PML turns the other axis's stiffness into the complex plane, where it is harder to smooth.
                 fan = np.sqrt(stiffness[1 - axis] / stiffness[axis]).clip(1) if has_pml[1 - axis] else 1
                 worst = np.maximum(worst, np.where(longest > 0, fan * 4 * stiffness.sum(0) / longest, np.inf))

@@ -8,9 +8,7 @@ from torch import nn
 
 from neuralhelm.forward.twogrid.coarsening import Coarsening, bands
 from neuralhelm.forward.twogrid.layout import SWEEPS
-from neuralhelm.learning.weights import WeightFile
-
-ARCHITECTURE = "two-grid"
+from neuralhelm.linalg.convolution import complex_channels
 
 _SMOOTH_CHANNELS = 12
 _LEVEL_CHANNELS = _SMOOTH_CHANNELS + 12
@@ -101,28 +99,14 @@ class SetupNetwork(nn.Module):
         self.filter_head = nn.Conv2d(2 * width, 2 * 2 * 9, 1)
         self.sweep_heads = nn.ModuleDict({str(count): nn.Conv2d(2 * width, 2 * 2 * count, 1) for count in SWEEPS})
 
-    @classmethod
-    def untrained(cls, generator: torch.Generator) -> "SetupNetwork":
+    def initialise(self, generator: torch.Generator) -> None:
         """Random hidden layers and silent heads, so that the cycle starts as the classical one."""
-        with torch.device("meta"):
-            network = cls()
-        for name, parameter in network.to_empty(device="cpu").float().named_parameters():
+        for name, parameter in self.named_parameters():
             if "head" in name or parameter.ndim == 1:
                 nn.init.zeros_(parameter)
             else:
-                nn.init.kaiming_uniform_(
-                    parameter, a=5**0.5 if name.startswith(("around", "gates")) else 0, generator=generator
-                )
-        return network
-
-    @classmethod
-    def with_weights(cls, weights: WeightFile) -> "SetupNetwork":
-        if weights.architecture != ARCHITECTURE:
-            raise ValueError(f"These weights are for {weights.architecture!r}, not for {ARCHITECTURE!r}.")
-        with torch.device("meta"):
-            network = cls()
-        weights.load_into(network)
-        return network
+                slope = 5**0.5 if name.startswith(("around", "gates")) else 0
+                nn.init.kaiming_uniform_(parameter, a=slope, generator=generator)
 
     def forward(self, features: Features) -> Tuning:
         smooth, details = self.around.weight.split([_SMOOTH_CHANNELS, _DETAIL_CHANNELS], 1)
@@ -138,10 +122,5 @@ class SetupNetwork(nn.Module):
         varying = varying + self.unmix(F.silu(self.mix(varying)) * second_gate)
         both = torch.cat([local, 0.3 * varying], 1)
         # Bounded, so that a matrix unlike any in training gets a poorer cycle and not a divergent one.
-        sweep_factors = 1 + _as_complex(F.hardtanh(self.sweep_heads[str(features.sweeps)](both), -1.2, 1.2))
-        return sweep_factors, _as_complex(0.2 * self.filter_head(both)), 0.05 * self.element_head(varying)[0]
-
-
-def _as_complex(channels: torch.Tensor) -> torch.Tensor:
-    """From (1, 2 c, *sites) to (c, *sites)."""
-    return torch.view_as_complex(channels[0].permute(1, 2, 0).contiguous().unflatten(2, (-1, 2))).permute(2, 0, 1)
+        sweep_factors = 1 + complex_channels(F.hardtanh(self.sweep_heads[str(features.sweeps)](both), -1.2, 1.2))[0]
+        return sweep_factors, complex_channels(0.2 * self.filter_head(both))[0], 0.05 * self.element_head(varying)[0]

@@ -47,7 +47,8 @@ def propagate_factors(
         if y < 0 or not free[y, x]:
             continue
         coupling = right[y, x] + left[y, x] + up[y, x] + down[y, x]
-        factors[y, x] = -4 / coupling if coupling != 0 else 1
+        links = int(right[y, x] != 0) + int(left[y, x] != 0) + int(up[y, x] != 0) + int(down[y, x] != 0)
+        factors[y, x] = -links / coupling if coupling != 0 else 1
         runs[0, 0], runs[0, 1], count = y, x, 1
         _extend_run(runs[0], left, right, free, factors)
         while count:

@@ -7,17 +7,16 @@ from samples import distance, fields, helmholtz
 from scipy.optimize import brentq
 from user_matrices import assemble
 
-from neuralhelm.forward.methods import load_weights
+from neuralhelm.forward.losses import Example, Loss
+from neuralhelm.forward.networks import cycle_builder, network_from, shipped_weights, untrained_network
 from neuralhelm.forward.twogrid.coarsening import Coarsening
 from neuralhelm.forward.twogrid.cycle import TwoGridCycle
 from neuralhelm.forward.twogrid.layout import choose_layout
-from neuralhelm.forward.twogrid.network import SetupNetwork, read_features
-from neuralhelm.forward.twogrid.training import Example, residual_loss
+from neuralhelm.forward.twogrid.network import read_features
 from neuralhelm.linalg.balancing import balance
 from neuralhelm.linalg.dispatch import plain_forms
 from neuralhelm.linalg.memory import CPU
 from neuralhelm.linalg.reading import read_stencil
-from neuralhelm.linalg.stencil import Stencil
 
 
 def stencil_of(A):
@@ -30,7 +29,7 @@ def coarsened(A):
 
 
 def shipped():
-    return SetupNetwork.with_weights(load_weights(None))
+    return network_from(shipped_weights("two-grid"))
 
 
 @torch.no_grad()
@@ -95,12 +94,11 @@ def test_the_other_time_convention_gives_the_conjugate_cycle(rng):
 @pytest.mark.parametrize("convention", ["pml", "nine_point"])
 def test_gradient_of_the_loss_matches_differences(convention):
     A = helmholtz(convention)
-    matrix, coarsening = stencil_of(A), coarsened(A)
-    example = Example(Stencil(matrix.offsets, matrix.coefficients.cfloat()), coarsening, read_features(coarsening))
-    network = SetupNetwork.untrained(torch.Generator().manual_seed(0))
+    coarsening, network = coarsened(A), untrained_network(None, 0)
+    example = Example(stencil_of(A), cycle_builder(network, coarsening))
 
     def loss():
-        return residual_loss(network, example, np.random.default_rng(0))
+        return Loss.for_network(network)(example, np.random.default_rng(0))
 
     loss().backward()
     for head in (network.element_head, network.filter_head, network.sweep_heads[str(coarsening.layout.sweeps)]):

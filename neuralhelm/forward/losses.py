@@ -1,0 +1,71 @@
+"""What training lowers. Each loss is a logarithm, and starts from a white-noise source."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from neuralhelm.forward.networks import Builder, Network
+from neuralhelm.forward.paper.network import PaperNetwork
+from neuralhelm.linalg.direct import GridInverse
+from neuralhelm.linalg.memory import CPU
+from neuralhelm.linalg.stencil import Stencil
+
+LOSSES = ("residual", "solution")
+
+
+@dataclass(frozen=True)
+class Example:
+    """A complex128 matrix on the network's device, and how to set the network up for it."""
+
+    matrix: Stencil
+    build: Builder
+
+    def white_noise(self, rng: np.random.Generator) -> torch.Tensor:
+        parts = rng.standard_normal((1, *self.matrix.grid_shape, 2), np.float32)
+        return torch.view_as_complex(torch.from_numpy(parts)).to(self.matrix.coefficients.device)
+
+
+@dataclass(frozen=True)
+class Loss:
+    """`kind` is one of `LOSSES`. With `accelerated`, steps are a Krylov method's, and otherwise of length one."""
+
+    kind: str
+    applications: int
+    accelerated: bool
+
+    @classmethod
+    def for_network(cls, network: Network, kind: str = "residual", applications: int | None = None) -> "Loss":
+        """The paper's networks are also solvers on their own; the cycle is trained as the preconditioner that it is."""
+        is_paper = isinstance(network, PaperNetwork)
+        return cls(
+            kind, applications or (1 if is_paper or kind == "solution" else 5), not is_paper and kind == "residual"
+        )
+
+    def __call__(self, example: Example, rng: np.random.Generator) -> torch.Tensor:
+        """The log of the factor by which each application shrinks the residual, or the error."""
+        inverse, source = example.build(), example.white_noise(rng)
+        residual, corrections = source, []
+        images: list[torch.Tensor] = []
+        for _ in range(self.applications):
+            corrections.append(inverse.apply(residual))
+            image = example.matrix.apply(corrections[-1])
+            if self.accelerated:
+                for earlier in images:
+                    image = image - _along(earlier, image)
+                images.append(image * (1 / _length(image)))
+                image = _along(images[-1], residual)
+            residual = residual - image
+        if self.kind == "residual":
+            return (_length(residual) / _length(source)).log() / self.applications
+        exact = GridInverse(example.matrix.to(CPU), source.device).apply(source.to(torch.complex128)).to(source.dtype)
+        return (_length(sum(corrections, -exact)) / _length(exact)).log() / self.applications
+
+
+def _length(vector: torch.Tensor) -> torch.Tensor:
+    # Tensor.norm of a long complex64 vector is accurate to only about 1e-3 on a CPU.
+    return torch.view_as_real(vector).square().sum().sqrt()
+
+
+def _along(unit: torch.Tensor, vector: torch.Tensor) -> torch.Tensor:
+    return torch.vdot(unit.flatten(), vector.flatten()) * unit

@@ -1,0 +1,101 @@
+"""Pictures. Each function returns a Matplotlib figure that no window holds: save it with ``savefig``."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import torch
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from neuralhelm.forward.estimator import NeuralHelmholtzPreconditioner
+from neuralhelm.forward.inputs import Numbers, as_pair, read_finite, read_positive
+from neuralhelm.forward.paper.layers import spectrum_of
+from neuralhelm.forward.paper.network import PaperNetwork
+
+_SPECTRUM_SIDE = 96
+
+
+def wave(
+    speed: Numbers,
+    field: Numbers,
+    *,
+    history: Sequence[float] | np.ndarray | Mapping[str, Sequence[float] | np.ndarray] | None = None,
+    spacing: Numbers = 1.0,
+) -> Figure:
+    """A medium, the real part of its wave, the wave's spectrum and, if given, how the solve converged.
+
+    Parameters
+    ----------
+    speed : array of shape (ny, nx)
+    field : array of shape (ny, nx) or (ny * nx,)
+    history : array, or dict of arrays by label, optional
+        Relative residuals, such as `SolveResult.history`.
+    spacing : float or (dz, dx), default=1
+    """
+    model, values = read_positive(speed, "speed"), read_finite(field, "field", allow_complex=True)
+    if model.ndim != 2 or values.shape not in (model.shape, (model.size,)):
+        raise ValueError(
+            f"speed must be 2-D, and field must have as many values; got {model.shape} and {values.shape}."
+        )
+    values, (dz, dx) = values.reshape(model.shape), as_pair(read_positive(spacing, "spacing"), "spacing")
+    extent = -dx / 2, dx * (model.shape[1] - 0.5), dz * (model.shape[0] - 0.5), -dz / 2
+    count = 3 if history is None else 4
+    figure = Figure(figsize=(4.2 * count, 3.6), layout="constrained")
+    medium, real, spectrum, *rest = figure.subplots(1, count)
+
+    figure.colorbar(medium.imshow(model, extent=extent, cmap="viridis"), shrink=0.8)
+    limit = float(np.quantile(abs(values.real), 0.99)) or 1
+    figure.colorbar(real.imshow(values.real, extent=extent, cmap="RdBu_r", vmin=-limit, vmax=limit), shrink=0.8)
+    medium.set(title="Speed", xlabel="x", ylabel="z")
+    real.set(title="Wave, real part", xlabel="x", ylabel="z")
+    _show_spectrum(spectrum, values, dz, dx)
+    if history is not None:
+        for label, residuals in (history if isinstance(history, Mapping) else {"": history}).items():
+            rest[0].semilogy(residuals, marker="o", markersize=3, label=label)
+        rest[0].set(title="Convergence", xlabel="Iteration", ylabel="Relative residual")
+        rest[0].xaxis.set_major_locator(MaxNLocator(integer=True))
+        if isinstance(history, Mapping):
+            rest[0].legend()
+    return figure
+
+
+def _show_spectrum(axes: Axes, values: np.ndarray, dz: float, dx: float) -> None:
+    sizes = abs(np.fft.fftshift(np.fft.fft2(values)))
+    kz, kx = (np.fft.fftshift(np.fft.fftfreq(n, step)) for n, step in zip(values.shape, (dz, dx), strict=True))
+    ends = [(k[0] - 0.5 / (len(k) * step), k[-1] + 0.5 / (len(k) * step)) for k, step in ((kz, dz), (kx, dx))]
+    axes.imshow(sizes, extent=(*ends[1], *ends[0][::-1]), cmap="magma", vmax=np.quantile(sizes, 0.9995) or 1)
+    # The waves fill a small disc, so show only a little more than the part that is bright.
+    rows, columns = np.nonzero(sizes >= np.quantile(sizes, 0.9995) / 4)
+    reach = 1.3 * max(abs(kz[rows]).max(), abs(kx[columns]).max()) or 1
+    axes.set(title="Spectrum", xlabel="Cycles per unit of x", ylabel="Cycles per unit of z")
+    axes.set(xlim=(-reach, reach), ylim=(reach, -reach))
+    axes.locator_params(nbins=5)
+
+
+def kernels(precond: NeuralHelmholtzPreconditioner, *, layer: int = 0) -> Figure:
+    """One learned kernel of each level of the paper's networks, over frequency and in space.
+
+    Each picture is the root mean square over all pairs of channels.
+
+    Parameters
+    ----------
+    precond : NeuralHelmholtzPreconditioner
+        Fitted, with architecture "mgcfnn", "mgfnn", "mgcnn" or "fnn".
+    layer : int, default=0
+        Which of each level's layers to show. On a level that has fewer, it is the last.
+    """
+    network = None if precond.architecture_ == "exact" else precond.network_
+    if not isinstance(network, PaperNetwork):
+        raise ValueError(f"Only the paper's networks have kernels; this estimator uses {precond.architecture_!r}.")
+    figure = Figure(figsize=(3.1 * len(network.levels), 5.4), layout="constrained")
+    columns = figure.subplots(2, len(network.levels), squeeze=False).T
+    with torch.no_grad():
+        for depth, ((upper, lower), kernel) in enumerate(zip(columns, network.kernels(layer), strict=True)):
+            spectrum = torch.fft.fftshift(spectrum_of(kernel, _SPECTRUM_SIDE, _SPECTRUM_SIDE), (2, 3))
+            for axes, values, edge in ((upper, spectrum, 0.5), (lower, kernel, kernel.shape[-1] / 2)):
+                sizes = values.abs().square().mean((0, 1)).sqrt().numpy()
+                figure.colorbar(axes.imshow(sizes, extent=(-edge, edge, edge, -edge), cmap="magma"), shrink=0.8)
+            upper.set(title=f"Level {depth + 1}: frequency", xlabel="Cycles per node")
+            lower.set(title=f"Level {depth + 1}: space", xlabel="Nodes")
+    return figure

@@ -1,0 +1,20 @@
+import re
+import runpy
+from pathlib import Path
+
+import PIL.Image
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+def test_layered_model(tmp_path, capsys):
+    runpy.run_path(str(EXAMPLES / "layered_model.py"))["main"](
+        ["--shape", "210", "260", "--output", str(tmp_path / "a.png")]
+    )
+    iterations, residual = re.search(
+        r"two-grid: (\d+) iterations, true residual (\S+),", capsys.readouterr().out
+    ).groups()
+    assert int(iterations) <= 10
+    assert float(residual) <= 1e-7
+    with PIL.Image.open(tmp_path / "a.png") as picture:
+        assert picture.width > picture.height > 300

@@ -1,0 +1,34 @@
+import io
+
+import numpy as np
+import pytest
+
+from neuralhelm import NeuralHelmholtzPreconditioner, datasets, plot
+
+
+def test_spectrum_of_a_plane_wave_is_where_its_wavenumber_is():
+    z, x = np.indices((40, 65)) * np.array([2.0, 0.5])[:, None, None]
+    field = np.exp(2j * np.pi * (0.05 * z - 8 / 32.5 * x))
+    figure = plot.wave(np.ones((40, 65)), field.ravel(), history={"a": [1, 0.1]}, spacing=(2, 0.5))
+    figure.savefig(io.BytesIO())
+    image = figure.axes[2].images[0]
+    (left, right, bottom, top), values = image.get_extent(), image.get_array()
+    row, column = (np.array(np.unravel_index(values.argmax(), values.shape)) + 0.5) / values.shape
+    assert (top + row * (bottom - top), left + column * (right - left)) == pytest.approx((0.05, -8 / 32.5))
+    assert figure.axes[3].lines[0].get_ydata().tolist() == [1, 0.1]
+
+
+def test_wave_refuses_a_field_of_another_shape():
+    with pytest.raises(ValueError, match="as many values"):
+        plot.wave(np.ones((4, 5)), np.ones((5, 4)))
+
+
+def test_kernels_have_the_same_energy_in_both_domains():
+    A = datasets.make_paper_problem([[0, 1]], 63).matrix
+    figure = plot.kernels(NeuralHelmholtzPreconditioner(architecture="mgcfnn").fit(A), layer=3)
+    figure.savefig(io.BytesIO())
+    spectra, kernels = ([axes.images[0].get_array() for axes in row] for row in (figure.axes[:4], figure.axes[4:8]))
+    assert [len(kernel) for kernel in kernels] == [5, 5, 31, 31]
+    assert [(each**2).mean() for each in spectra] == pytest.approx([(each**2).sum() for each in kernels], rel=1e-4)
+    with pytest.raises(ValueError, match="paper's networks"):
+        plot.kernels(NeuralHelmholtzPreconditioner().fit(A))
