@@ -62,12 +62,13 @@ def wave(
 
 def _show_spectrum(axes: Axes, values: np.ndarray, dz: float, dx: float) -> None:
     sizes = abs(np.fft.fftshift(np.fft.fft2(values)))
+    bright = float(np.quantile(sizes, 0.9995)) or 1
     kz, kx = (np.fft.fftshift(np.fft.fftfreq(n, step)) for n, step in zip(values.shape, (dz, dx), strict=True))
     ends = [(k[0] - 0.5 / (len(k) * step), k[-1] + 0.5 / (len(k) * step)) for k, step in ((kz, dz), (kx, dx))]
-    axes.imshow(sizes, extent=(*ends[1], *ends[0][::-1]), cmap="magma", vmax=np.quantile(sizes, 0.9995) or 1)
+    axes.imshow(sizes, extent=(*ends[1], *ends[0][::-1]), cmap="magma", vmax=bright)
     # The waves fill a small disc, so show only a little more than the part that is bright.
-    rows, columns = np.nonzero(sizes >= np.quantile(sizes, 0.9995) / 4)
-    reach = 1.3 * max(abs(kz[rows]).max(), abs(kx[columns]).max()) or 1
+    rows, columns = np.nonzero(sizes >= bright / 4)
+    reach = 1.3 * max(abs(kz[rows]).max(initial=0), abs(kx[columns]).max(initial=0)) or 1
     axes.set(title="Spectrum", xlabel="Cycles per unit of x", ylabel="Cycles per unit of z")
     axes.set(xlim=(-reach, reach), ylim=(reach, -reach))
     axes.locator_params(nbins=5)

@@ -52,7 +52,7 @@ class HelmholtzProblem:
         Nine points tuned against dispersion, for 4 or more points per wavelength; or the second-order scheme, for 6
         or more.
     layer_width : int, optional
-        Nodes in each absorbing layer. By default a PML has 24, or more along an edge of over 280 nodes, and a sponge
+        Nodes in each absorbing layer. By default a PML has 24, or more along a long edge, and a sponge
         spans 2.5 of the longest wavelengths on its edge.
     bloch_phase : float or (float, float), default=0
         Radians gained over one period: ``u(x + period) = exp(i bloch_phase) u(x)``. Two periodic axes take (z, x).
