@@ -5,17 +5,20 @@ a relative residual of 1e-7. Results are kept in a file, so the run can be stopp
 """
 
 import argparse
+import contextlib
 import functools
 import json
-import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import torch
 from scipy.sparse.linalg import LinearOperator, bicgstab
 
 from neuralhelm import NeuralHelmholtzPreconditioner, born_series, datasets, shifted_laplacian, train_solver
+from neuralhelm.forward.networks import shipped_weights
+from neuralhelm.forward.paper.configuration import SHIPPED
 
 SIDES = 511, 1023, 2047, 4095
 OTHERS = "two-grid", "shifted Laplacian", "Born series"
@@ -80,13 +83,11 @@ QUOTED_ERRORS = {
 }
 
 
-def baseline(solver: str, case: Case, problem: datasets.PaperProblem) -> LinearOperator:
-    if solver == "Born series":
-        return born_series(problem.matrix)
-    return shifted_laplacian(problem.matrix, levels=3 if case.points_per_wavelength > 9 else 2)
+def baseline(solver: str, problem: datasets.PaperProblem) -> LinearOperator:
+    return (born_series if solver == "Born series" else shifted_laplacian)(problem.matrix)
 
 
-def counts(solver: str, case: Case, problem: datasets.PaperProblem) -> list[float]:
+def counts(solver: str, problem: datasets.PaperProblem) -> list[float]:
     """With a Krylov method and then, for the learned solvers, stand-alone. A miss counts as infinity."""
     A, b = problem.matrix, problem.source
 
@@ -95,20 +96,20 @@ def counts(solver: str, case: Case, problem: datasets.PaperProblem) -> list[floa
 
     if solver in LIMITS:
         # Restarted GMRES stalls on these, so they get BiCGStab, which applies them twice a step.
-        steps: list[None] = []
-        M = baseline(solver, case, problem)
-        x, _ = bicgstab(A, b, M=M, rtol=1e-7, maxiter=LIMITS[solver] // 2, callback=lambda _: steps.append(None))
-        return [if_solved(x, 2 * len(steps))]
+        M, calls = baseline(solver, problem), []
+        counted = LinearOperator(M.shape, lambda vector: calls.append(None) or M @ vector, dtype=M.dtype)
+        x, _ = bicgstab(A, b, M=counted, rtol=1e-7, maxiter=LIMITS[solver] // 2)
+        return [if_solved(x, len(calls))]
     precond = NeuralHelmholtzPreconditioner(architecture=solver, max_iter=400).fit(A)
     results = (precond.set_params(iteration=iteration).solve_with_info(b) for iteration in ("krylov", "stationary"))
     return [if_solved(result.x, result.iterations) for result in results]
 
 
-def error(solver: str, case: Case, problem: datasets.PaperProblem, weights: Path | None = None) -> list[float]:
+def error(solver: str, problem: datasets.PaperProblem, weights: Path | None = None) -> list[float]:
     A, b = problem.matrix, problem.source
     exact = NeuralHelmholtzPreconditioner(architecture="exact").fit(A).solve(b)
     if solver in LIMITS:
-        x = baseline(solver, case, problem) @ b
+        x = baseline(solver, problem) @ b
     else:
         precond = NeuralHelmholtzPreconditioner(
             architecture=solver, weights=weights, iteration="stationary", max_iter=1
@@ -117,20 +118,25 @@ def error(solver: str, case: Case, problem: datasets.PaperProblem, weights: Path
     return [float(np.linalg.norm(x - exact) / np.linalg.norm(exact))]
 
 
-def supervised_weights(solver: str, case: Case, options: argparse.Namespace, folder: str) -> Path:
-    """Fine-tune the shipped weights on CIFAR-10's training images, against exact solutions."""
-    images = [image for name in ("cifar_train_0", "cifar_train_1") for image in _load(options.data, name)["images"]]
-    train_solver(
-        path := Path(folder) / "weights.safetensors",
-        architecture=solver,
-        weights="shipped",
-        media=[datasets.speed_from_image(image, min_slowness=case.min_slowness) for image in images],
-        loss="solution",
-        points_per_wavelength=case.points_per_wavelength,
-        grid_size=case.side,
-        max_time=60 * options.train_minutes,
-    )
-    return path
+def supervised_error(
+    solver: str, problem: datasets.PaperProblem, case: Case, options: argparse.Namespace
+) -> list[float]:
+    """After fine-tuning the shipped weights against exact solutions, on CIFAR-10's training images."""
+    start = shipped_weights(f"{solver}-6").checksum
+    path = options.results.with_suffix(f".{solver}-{start}-{case.min_slowness}-{options.train_minutes:g}.safetensors")
+    if not path.exists():
+        images = [image for name in ("cifar_train_0", "cifar_train_1") for image in _load(options.data, name)["images"]]
+        train_solver(
+            path,
+            architecture=solver,
+            weights="shipped",
+            media=[datasets.speed_from_image(image, min_slowness=case.min_slowness) for image in images],
+            loss="solution",
+            points_per_wavelength=case.points_per_wavelength,
+            grid_size=case.side,
+            max_time=60 * options.train_minutes,
+        )
+    return error(solver, problem, path)
 
 
 class Results:
@@ -142,30 +148,23 @@ class Results:
             for key, index, value in map(json.loads, options.results.read_text().splitlines()):
                 self.values.setdefault(key, {})[index] = value
 
-    def missing(self, solver: str, label: str, case: Case) -> list[int]:
+    def collect(self, solver: str, label: str, case: Case, measure: Callable[..., list[float]]) -> np.ndarray:
+        """All the values for a solver and a case, as (images, measures), after measuring those that are missing."""
         options = self.options
-        if solver not in options.solvers:
-            return []
+        # Results for other weights than today's are not reused.
+        files = [name for name in ("two-grid", *SHIPPED) if name.startswith(solver)]
+        key = f"{label} {case} {[shipped_weights(name).checksum for name in files]}"
+        values = self.values.setdefault(key, {})
         wanted = (options.baseline_images if solver in LIMITS else options.images)[
             sum(case.side > side for side in SIDES)
         ]
-        has_images = "images" in _load(options.data, case.medium)
-        return [
-            index
-            for index in range(wanted if has_images else min(wanted, 1))
-            if index not in self.values.get(f"{label} {case}", {})
-        ]
-
-    def collect(self, solver: str, label: str, case: Case, measure: Callable[..., list[float]]) -> np.ndarray:
-        """All the values for a solver and a case, as (images, measures), after measuring those that are missing."""
-        key = f"{label} {case}"
-        for index in self.missing(solver, label, case):
-            value = self.values.setdefault(key, {})[index] = measure(
-                solver, case, case.problem(self.options.data, index)
-            )
-            with self.options.results.open("a") as file:
-                print(json.dumps([key, index, value]), file=file)
-        return np.array(list(self.values.get(key, {}).values()))
+        most = len(_load(options.data, case.medium).get("images", [None])) * (solver in options.solvers)
+        with contextlib.suppress(MemoryError):
+            for index in sorted(set(range(min(wanted, most))) - set(values)):
+                values[index] = measure(solver, case.problem(options.data, index))
+                with options.results.open("a") as file:
+                    print(json.dumps([key, index, values[index]]), file=file)
+        return np.array(list(values.values()))
 
 
 def print_row(*cells: object) -> None:
@@ -208,12 +207,8 @@ def print_errors(results: Results) -> None:
         if solver in PAPERS_ERRORS:
             name, cells = f"{solver}, after {options.train_minutes:g} minutes supervised", []
             for case in SUPERVISED:
-                with tempfile.TemporaryDirectory() as folder:
-                    is_needed = results.missing(solver, f"error of {name}", case)
-                    measure = functools.partial(
-                        error, weights=supervised_weights(solver, case, options, folder) if is_needed else None
-                    )
-                    cells.append(cell(results.collect(solver, f"error of {name}", case, measure)))
+                measure = functools.partial(supervised_error, case=case, options=options)
+                cells.append(cell(results.collect(solver, f"error of {name}", case, measure)))
             print_row(name, *cells)
             print_row(f"{solver}, paper", *(f"{value:.3f}" for value in PAPERS_ERRORS[solver]))
     for name, values in QUOTED_ERRORS.items():
@@ -225,7 +220,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="the folder of models and images")
     parser.add_argument("--results", type=Path, default=Path("paper_results.jsonl"), help="delete it to measure afresh")
-    parser.add_argument("--tables", nargs="+", default=["1", "3", "4", "5", "6"], help="1 stands for 1 and 2")
+    parser.add_argument("--tables", nargs="+", default=["1", "3", "4", "5", "6"], help="1 and 2 are printed together")
     parser.add_argument("--solvers", nargs="*", choices=solvers, default=solvers, help="measure only these")
     parser.add_argument(
         "--images", type=int, nargs=4, default=[50, 50, 50, 50], help="at sides up to 511, 1023, 2047, 4095"
@@ -236,11 +231,12 @@ def main() -> None:
     )
     options = parser.parse_args()
     results = Results(options)
-    print("Medians, with the number of media in brackets.")
+    hardware = torch.cuda.get_device_name() if torch.cuda.is_available() else f"{torch.get_num_threads()} CPU threads"
+    print(f"Medians, with the number of media in brackets. Running on {hardware}.")
     for title in TABLES:
         if title[0] in options.tables:
             print_counts(title, results)
-    if "1" in options.tables:
+    if {"1", "2"} & set(options.tables):
         print_errors(results)
 
 

@@ -6,6 +6,7 @@ from neuralhelm.forward.paper.configuration import NetworkConfiguration
 from neuralhelm.forward.problem import HelmholtzProblem
 from neuralhelm.forward.result import SolveResult
 from neuralhelm.forward.training import train_solver
+from neuralhelm.learning.loop import TrainingError
 from neuralhelm.linalg.errors import ConvergenceError, SingularMatrixError
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "OutsideTrainingWarning",
     "SingularMatrixError",
     "SolveResult",
+    "TrainingError",
     "born_series",
     "shifted_laplacian",
     "train_solver",

@@ -7,12 +7,14 @@ import sys
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 
 from neuralhelm import __version__
 from neuralhelm.forward.losses import LOSSES
 from neuralhelm.forward.networks import LEARNED_ARCHITECTURES, TWO_GRID
 from neuralhelm.forward.paper.configuration import SHIPPED, NetworkConfiguration, shipped_name
 from neuralhelm.forward.training import DEFAULT_GRID_SIZE, DEFAULT_MINUTES, train_solver
+from neuralhelm.learning.loop import TrainingError
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -38,7 +40,10 @@ def _parser() -> argparse.ArgumentParser:
     add("--minutes", type=float, help=f"time limit (default: {DEFAULT_MINUTES:g}, or none with --steps)")
     add("--steps", type=int, help="limit on the number of steps")
     add("--learning-rate", type=float)
-    add("--checkpoint", help="a file to save progress in, and to resume from if it exists")
+    add(
+        "--checkpoint",
+        help="a file to save progress in and resume from (default: OUTPUT.checkpoint, removed at the end)",
+    )
     add("--seed", type=int, default=0, help="(default: 0)")
     add("--device", default="auto", help="auto, cpu or cuda (default: auto)")
     add("--quiet", action="store_true", help="show no progress bar")
@@ -57,7 +62,7 @@ def _architecture(options: argparse.Namespace) -> str | NetworkConfiguration | N
         return name
     if name in (None, TWO_GRID):
         raise ValueError("--sweeps and --channels are for the paper's networks; name one with --architecture.")
-    base = SHIPPED[shipped_name(name, options.points_per_wavelength or NetworkConfiguration.points_per_wavelength)]
+    base = SHIPPED[shipped_name(name, options.points_per_wavelength)]
     sweeps = options.sweeps or base.sweeps
     fourier = {"mgcnn": 0, "mgcfnn": min(2, len(sweeps) - 1)}.get(name, len(sweeps))
     channels = base.channels if options.channels is None else options.channels
@@ -73,15 +78,15 @@ def _media(options: argparse.Namespace) -> np.ndarray | None:
     if os.path.realpath(options.media) == os.path.realpath(options.output):
         raise ValueError("The output would overwrite --media.")
     try:
-        speeds = np.lib.format.open_memmap(options.media, "r")
+        return np.lib.format.open_memmap(options.media, "r")
     except ValueError as error:
         raise ValueError(f"--media must be a whole .npy file, as numpy.save writes it: {error}") from error
-    return speeds[None] if speeds.ndim == 2 else np.atleast_1d(speeds)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
     minutes = DEFAULT_MINUTES if options.minutes is None and options.steps is None else options.minutes
+    checkpoint = options.checkpoint or f"{options.output}.checkpoint"
     try:
         history = train_solver(
             options.output,
@@ -95,17 +100,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
             max_time=None if minutes is None else 60 * minutes,
             max_steps=options.steps,
             learning_rate=options.learning_rate,
-            checkpoint=options.checkpoint,
+            checkpoint=checkpoint,
             random_state=options.seed,
             device=options.device,
             verbose=not options.quiet,
         )
-    except (ValueError, TypeError, OSError, MemoryError) as error:
+    except (ValueError, TypeError, OSError, MemoryError, TrainingError, torch.OutOfMemoryError) as error:
         print(f"neuralhelm: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        advice = "; run the same command to resume" if options.checkpoint else ""
-        print(f"neuralhelm: interrupted{advice}", file=sys.stderr)
+        print("neuralhelm: interrupted; run the same command to resume", file=sys.stderr)
         return 130
+    if options.checkpoint is None:
+        os.remove(checkpoint)
     print(f"Wrote {options.output} after {len(history)} steps.")
     return 0

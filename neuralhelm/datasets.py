@@ -8,10 +8,13 @@ import PIL.Image
 import PIL.ImageOps
 import scipy.sparse
 
+from neuralhelm.forward.boundaries import SPONGE_WAVELENGTHS
 from neuralhelm.forward.inputs import Numbers, read_finite, read_positive
 from neuralhelm.forward.media import resample, to_unit_range
-from neuralhelm.forward.paper.problem import SPONGE_WAVELENGTHS, paper_stencil
+from neuralhelm.forward.paper.problem import paper_stencil
 from neuralhelm.linalg.memory import require_memory
+
+Picture = Numbers | PIL.Image.Image | str | os.PathLike[str]
 
 _LUMA = np.array([0.299, 0.587, 0.114])
 
@@ -35,13 +38,13 @@ class PaperProblem:
     speed: np.ndarray
 
 
-def speed_from_image(image: Numbers | str | os.PathLike[str], *, min_slowness: float = 0.25) -> np.ndarray:
+def speed_from_image(image: Picture, *, min_slowness: float = 0.25) -> np.ndarray:
     """A picture as a medium, whose slowness runs from `min_slowness` where it is darkest to 1 where it is brightest.
 
     Parameters
     ----------
-    image : path, or array of shape (ny, nx), (ny, nx, 3) or (ny, nx, 4)
-        Colours are turned to grey, and transparency is ignored.
+    image : path, Pillow image, or array of shape (ny, nx), (ny, nx, 3) or (ny, nx, 4)
+        Colours are turned to grey, and what is transparent is white.
     min_slowness : float, default=0.25
 
     Returns
@@ -52,17 +55,24 @@ def speed_from_image(image: Numbers | str | os.PathLike[str], *, min_slowness: f
         raise ValueError(f"min_slowness must be above 0 and at most 1; got {min_slowness!r}.")
     if isinstance(image, str | os.PathLike):
         with PIL.Image.open(image) as picture:
-            image = np.asarray(PIL.ImageOps.exif_transpose(picture).convert("F"))
-    pixels = read_finite(image, "image")
-    if pixels.ndim == 3 and pixels.shape[2] in (3, 4):
-        pixels = pixels[..., :3] @ _LUMA
+            return speed_from_image(picture, min_slowness=min_slowness)
+    if isinstance(image, PIL.Image.Image):
+        image = np.asarray(PIL.ImageOps.exif_transpose(image).convert("RGBA" if image.has_transparency_data else "F"))
+    pixels = read_finite(image + 0 if isinstance(image, np.ndarray) and image.dtype == bool else image, "image")
+    if pixels.ndim == 3 and pixels.shape[2] in (1, 3, 4):
+        colours, opacity = np.split(pixels, [3], 2)
+        pixels = colours @ _LUMA if colours.shape[2] == 3 else colours[..., 0]
+        if opacity.any():
+            # White is as bright as opaque is, whether the scale ends at 1, 255 or 65535.
+            white = opacity.max()
+            pixels = white + (pixels - white) * opacity[..., 0] / white
     if pixels.ndim != 2 or pixels.size == 0:
         raise ValueError(f"image must have shape (ny, nx), (ny, nx, 3) or (ny, nx, 4); got {pixels.shape}.")
     return 1 / (1 - (1 - min_slowness) * to_unit_range(-pixels))
 
 
 def make_paper_problem(
-    image: Numbers | str | os.PathLike[str] | None = None,
+    image: Picture | None = None,
     size: int | tuple[int, int] = 511,
     *,
     speed: Numbers | None = None,

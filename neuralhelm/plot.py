@@ -89,6 +89,8 @@ def kernels(precond: NeuralHelmholtzPreconditioner, *, layer: int = 0) -> Figure
     network = None if precond.architecture_ == "exact" else precond.network_
     if not isinstance(network, PaperNetwork):
         raise ValueError(f"Only the paper's networks have kernels; this estimator uses {precond.architecture_!r}.")
+    if not isinstance(layer, int | np.integer) or layer < 0:
+        raise ValueError(f"layer must be an integer, zero or more; got {layer!r}.")
     figure = Figure(figsize=(3.1 * len(network.levels), 5.4), layout="constrained")
     columns = figure.subplots(2, len(network.levels), squeeze=False).T
     with torch.no_grad():

@@ -61,3 +61,14 @@ def test_a_blank_image_is_a_uniform_medium():
 def test_bad_input(options, error, words):
     with pytest.raises(error, match=words):
         datasets.make_paper_problem(**{"image": PICTURE} | options)
+
+
+def test_open_images_masks_and_transparency():
+    expected = datasets.speed_from_image(PICTURE)
+    assert datasets.speed_from_image(PIL.Image.fromarray(PICTURE).quantize()) == pytest.approx(expected)
+    assert datasets.speed_from_image(PICTURE[..., None]) == pytest.approx(expected)
+    ink = np.zeros((2, 3, 4), np.uint8)
+    ink[..., 3] = 255 * (PICTURE < 120)
+    assert datasets.speed_from_image(PIL.Image.fromarray(ink)) == pytest.approx(
+        datasets.speed_from_image(PICTURE > 120)
+    )

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -25,19 +26,21 @@ from neuralhelm.linalg.system import System
 
 
 def shifted_laplacian(
-    A: Any, *, grid_shape: tuple[int, int] | None = None, shift: float = 0.5, levels: int = 3
+    A: Any, *, grid_shape: tuple[int, int] | None = None, shift: float = 0.5, levels: int | None = None
 ) -> LinearOperator:
     """One multigrid V-cycle, on PyAMG, for the same operator with k^2 made into k^2 (1 + i `shift`).
 
-    Transfers are bilinear, the smoother is symmetric Gauss-Seidel, and the coarsest level is factored.
+    Transfers are bilinear, the smoother is symmetric Gauss-Seidel, and the coarsest level is factored. For anything but
+    the five-point operator with a sponge, it smooths the normal equations. A thin, very strong PML can still defeat it.
 
     Parameters
     ----------
     A, grid_shape
         As for `NeuralHelmholtzPreconditioner.fit`. The shift takes the sign of the matrix's own absorption.
     shift : float, default=0.5
-    levels : int, default=3
-        The smoother diverges on levels with under about four points per wavelength, so use 2 below nine points.
+    levels : int, optional
+        The smoother diverges on levels with under about four points per wavelength. So the default
+        is 3 for the five-point operator with a sponge from nine points up, and otherwise 2.
 
     Examples
     --------
@@ -47,20 +50,24 @@ def shifted_laplacian(
     >>> bicgstab(problem.matrix, problem.source, M=shifted_laplacian(problem.matrix))[1]
     0
     """
-    if not isinstance(levels, int) or levels < 1 or not 0 < shift < np.inf:
+    if not (levels is None or (isinstance(levels, Integral) and levels >= 1)) or not 0 < shift < np.inf:
         raise ValueError(
             f"levels must be a positive integer and shift a positive number; got {levels!r} and {shift!r}."
         )
     system, balanced, medium = _read(A, grid_shape)
+    count = levels or (3 if medium.is_five_point and medium.points_per_wavelength >= 9 else 2)
     absorption = (1j if medium.is_conjugated else -1j) * shift * medium.squares.real.clamp(min=0).numpy()
     shifted = balanced.stencil.to_csr() - sp.diags_array(absorption.ravel())
 
     @functools.cache
     def cycle(transposed: bool) -> LinearOperator:
-        return _hierarchy(shifted.T if transposed else shifted, balanced.stencil.grid_shape, levels).aspreconditioner()
+        # Plain Gauss-Seidel diverges in a PML. Its forms on the two normal equations are each other's transposes.
+        smoother = "gauss_seidel" + ("" if medium.is_five_point else "_ne" if transposed else "_nr")
+        matrix = shifted.T if transposed else shifted
+        return _hierarchy(matrix, balanced.stencil.grid_shape, count, smoother).aspreconditioner()
 
     def solve(field: np.ndarray, transposed: bool) -> np.ndarray:
-        return cycle(transposed and not balanced.symmetric) @ field.ravel()
+        return cycle(transposed and not medium.is_five_point) @ field.ravel()
 
     cycle(False)
     return InverseOperator(_HostInverse(balanced.scaling, solve), system, CPU)
@@ -80,7 +87,7 @@ def born_series(A: Any, *, grid_shape: tuple[int, int] | None = None, terms: int
         Laplacian on square cells with a sponge, in any scaling or time convention.
     terms : int, default=1
     """
-    if not isinstance(terms, int) or terms < 1:
+    if not isinstance(terms, Integral) or terms < 1:
         raise ValueError(f"terms must be a positive integer; got {terms!r}.")
     system, balanced, medium = _read(A, grid_shape)
     if not medium.is_five_point:
@@ -134,7 +141,7 @@ class _HostInverse:
         return self.scaling.invert(solve_each, fields, transposed)
 
 
-def _hierarchy(matrix: sp.sparray, shape: tuple[int, ...], count: int) -> pyamg.MultilevelSolver:
+def _hierarchy(matrix: sp.sparray, shape: tuple[int, ...], count: int, smoother: str) -> pyamg.MultilevelSolver:
     def for_pyamg(each: sp.sparray) -> sp.csr_array:
         each = sp.csr_array(each, dtype=complex)
         return sp.csr_array((each.data, each.indices.astype(np.int32), each.indptr.astype(np.int32)), shape=each.shape)
@@ -149,5 +156,5 @@ def _hierarchy(matrix: sp.sparray, shape: tuple[int, ...], count: int) -> pyamg.
         coarse.A = for_pyamg(fine.R @ fine.A @ fine.P)
         levels.append(coarse)
     solver = pyamg.MultilevelSolver(levels, coarse_solver=("splu", TUNED_SPLU))
-    change_smoothers(solver, *[("gauss_seidel", {"sweep": "symmetric"})] * 2)
+    change_smoothers(solver, *[(smoother, {"sweep": "symmetric"})] * 2)
     return solver

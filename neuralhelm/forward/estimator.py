@@ -54,7 +54,7 @@ class NeuralHelmholtzPreconditioner(BaseEstimator):
         A file from `train_solver`, to use in place of the shipped weights. If it holds one of the paper's networks,
         ``"auto"`` means that network.
     fine_tune_steps : int, default=0
-        Steps of training on the matrix itself, during `fit`.
+        Steps of training on the matrix itself, during `fit`, if a network is used.
     iteration : {"krylov", "stationary"}, default="krylov"
         How `solve` iterates. ``"stationary"`` is the paper's stand-alone solver, ``x += M (b - A x)``.
     device : str or torch.device, default="auto"
@@ -91,6 +91,8 @@ class NeuralHelmholtzPreconditioner(BaseEstimator):
     >>> precond.solve_with_info(b).converged
     True
     """
+
+    _solver: Solver
 
     def __init__(
         self,
@@ -137,6 +139,9 @@ class NeuralHelmholtzPreconditioner(BaseEstimator):
         OutsideTrainingWarning
             If one of the paper's networks is given a matrix that it was not trained for.
         """
+        # A fit that fails must not leave the last matrix to be solved with.
+        if self.__sklearn_is_fitted__():
+            del self._solver
         if y is not None:
             raise TypeError("fit takes only the matrix. Give grid_shape by name, and the right-hand side to solve.")
         require_choice(self.architecture, "architecture", ARCHITECTURES)
@@ -145,7 +150,7 @@ class NeuralHelmholtzPreconditioner(BaseEstimator):
         self._limits(None)
         resolve_device(self.device)
         architecture, weights = self.architecture, None
-        if self.weights is not None:
+        if self.weights is not None and self.weights != "shipped":
             weights = load_weights(self.weights, architecture if architecture in LEARNED_ARCHITECTURES else None)
             if architecture == "auto" and weights.architecture != TWO_GRID:
                 architecture = weights.architecture
@@ -222,13 +227,15 @@ class NeuralHelmholtzPreconditioner(BaseEstimator):
         ------
         ConvergenceError
             If the true residual of any right-hand side misses the tolerance.
+        SingularMatrixError
+            If the cycle stalls, and factoring then meets a zero pivot.
         """
         if isinstance(b, torch.Tensor) and is_tracked(b):
             solver = self._frozen()
             flipped = "T" if trans == "N" else "N"
             turn = torch.clone if trans == "H" else torch.conj_physical
             return with_adjoint(
-                lambda rhs: solver.solve(rhs.detach(), x0=x0, rtol=rtol, trans=trans),
+                lambda rhs: solver.solve(rhs.detach(), x0=x0, rtol=rtol, trans=trans).clone(),
                 lambda gradient: turn(solver.solve(turn(gradient), rtol=rtol, trans=flipped)),
                 b.to(torch.complex128),
             )
@@ -325,7 +332,9 @@ def read_system(A: Any, grid_shape: Any) -> System:
     return System.from_sparse(A, grid_shape)
 
 
-def _advice(solver: Solver, endings: set[Ending]) -> str:
+def _advice(solver: Solver, endings: set[Ending]) -> str | None:
+    if endings <= {Ending.CONVERGED}:
+        return None
     if solver.is_singular:
         return f"{_SINGULAR} Add absorption or a boundary that fixes the field."
     if Ending.OUT_OF_ITERATIONS in endings:

@@ -6,11 +6,12 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
+from neuralhelm.forward.boundaries import SPONGE_WAVELENGTHS
 from neuralhelm.forward.losses import Example, Loss
 from neuralhelm.forward.media import Sampler
 from neuralhelm.forward.networks import cycle_builder, paper_builder
 from neuralhelm.forward.paper.network import PaperNetwork
-from neuralhelm.forward.paper.problem import SPONGE_WAVELENGTHS, Medium, paper_stencil
+from neuralhelm.forward.paper.problem import Medium, paper_stencil
 from neuralhelm.forward.twogrid.coarsening import Coarsening
 from neuralhelm.forward.twogrid.curriculum import random_matrix
 from neuralhelm.forward.twogrid.layout import choose_layout

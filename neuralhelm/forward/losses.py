@@ -7,6 +7,7 @@ import torch
 
 from neuralhelm.forward.networks import Builder, Network
 from neuralhelm.forward.paper.network import PaperNetwork
+from neuralhelm.learning.loop import TrainingError
 from neuralhelm.linalg.direct import GridInverse
 from neuralhelm.linalg.memory import CPU
 from neuralhelm.linalg.stencil import Stencil
@@ -60,6 +61,17 @@ class Loss:
             return (_length(residual) / _length(source)).log() / self.applications
         exact = GridInverse(example.matrix.to(CPU), source.device).apply(source.to(torch.complex128)).to(source.dtype)
         return (_length(sum(corrections, -exact)) / _length(exact)).log() / self.applications
+
+
+def require_no_worse(history: list[float]) -> None:
+    """Single losses are noisy, so only a clear rise in their median counts."""
+    window = min(max(10, len(history) // 10), len(history) // 2)
+    if window >= 5:
+        first, last = (np.median(np.nan_to_num(part, nan=np.inf)) for part in (history[:window], history[-window:]))
+        if last > first + 0.7:
+            raise TrainingError(
+                f"Training did harm: the loss rose from {first:.2f} to {last:.2f}. Lower the learning rate."
+            )
 
 
 def _length(vector: torch.Tensor) -> torch.Tensor:

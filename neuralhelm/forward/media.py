@@ -8,6 +8,7 @@ import scipy.fft
 import scipy.ndimage
 
 from neuralhelm.forward.inputs import Numbers, read_positive
+from neuralhelm.learning.weights import checksum
 
 # Gives a random slowness of at most 1 on a grid of the given shape.
 Sampler = Callable[[np.random.Generator, tuple[int, int]], np.ndarray]
@@ -58,27 +59,29 @@ def random_slowness(rng: np.random.Generator, shape: tuple[int, int]) -> np.ndar
     return 1 - medium * rng.choice([0.75, rng.uniform(0, 0.8), rng.uniform(0, 0.1)], p=[3 / 7, 3 / 7, 1 / 7])
 
 
-def sampler_of(speeds: Sequence[Numbers] | np.ndarray) -> Sampler:
-    """Draw from a user's models: enlarged where they are too small, and cut at random where they are too large."""
-    if not hasattr(speeds, "__len__") or len(speeds) == 0:
-        raise ValueError(f"media must be a list or a stack of 2-D speed models; got {reprlib.repr(speeds)}.")
+class Models:
+    """Draws from a user's speed models: enlarged where they are too small, and cut at random where too large."""
 
-    def read(index: int) -> np.ndarray:
-        speed = read_positive(speeds[index], f"media[{index}]")
-        if speed.ndim != 2 or speed.size == 0:
+    def __init__(self, speeds: Sequence[Numbers] | np.ndarray) -> None:
+        shape: Sequence[int] = getattr(speeds, "shape", ())
+        if len(shape) == 3 and shape[2] <= 4:
+            raise ValueError(f"A stack of media must be (count, ny, nx); {shape} looks like one picture with channels.")
+        if len(shape) == 1 or not hasattr(speeds, "__len__") or len(speeds) == 0:
             raise ValueError(
-                f"media must be a list or a stack of 2-D speed models; media[{index}] has shape {speed.shape}."
+                f"media must be a 2-D speed model, or a list or stack of them; got {reprlib.repr(speeds)}."
             )
-        return speed
+        self._speeds = [np.asarray(speeds)] if len(shape) == 2 else speeds
+        # This checks them all, one at a time, so that a stack mapped from disk stays there.
+        self.checksum = checksum(map(self._read, range(len(self._speeds))))
 
-    # One at a time, so that a stack mapped from disk stays there.
-    for index in range(len(speeds)):
-        read(index)
-
-    def sample(rng: np.random.Generator, shape: tuple[int, int]) -> np.ndarray:
-        speed = read(int(rng.integers(len(speeds))))
+    def __call__(self, rng: np.random.Generator, shape: tuple[int, int]) -> np.ndarray:
+        speed = self._read(int(rng.integers(len(self._speeds))))
         slowness = resample(speed.min() / speed, (max(speed.shape[0], shape[0]), max(speed.shape[1], shape[1])))
         y, x = (rng.integers(have - want + 1) for have, want in zip(slowness.shape, shape, strict=True))
         return slowness[y : y + shape[0], x : x + shape[1]]
 
-    return sample
+    def _read(self, index: int) -> np.ndarray:
+        speed = read_positive(self._speeds[index], f"media[{index}]")
+        if speed.ndim != 2 or speed.size == 0:
+            raise ValueError(f"Each of media must be a 2-D speed model; media[{index}] has shape {speed.shape}.")
+        return speed

@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from neuralhelm.forward.losses import Example, Loss
+from neuralhelm.forward.losses import Example, Loss, require_no_worse
 from neuralhelm.forward.networks import (
     TWO_GRID,
     cycle_builder,
@@ -28,22 +28,26 @@ from neuralhelm.learning.loop import train
 from neuralhelm.learning.weights import WeightFile
 from neuralhelm.linalg.balancing import balance
 from neuralhelm.linalg.direct import GridInverse, SparseInverse
-from neuralhelm.linalg.krylov import Inverse, Matrix
+from neuralhelm.linalg.equilibration import EvenInverse, EvenMatrix, evened
+from neuralhelm.linalg.krylov import Inverse
 from neuralhelm.linalg.memory import CPU, require_memory
 from neuralhelm.linalg.stencil import Stencil
-from neuralhelm.linalg.system import System
+from neuralhelm.linalg.system import SparseMatrix, System
 from neuralhelm.linalg.vectors import combine, rescaled
 
 FINE_TUNING_RATE = 2e-4
 
 
 class Kind(enum.Enum):
-    """Each is slower than the one before, and solves more matrices."""
-
     LEARNED = "a learned cycle"
     DISSECTION = "nested dissection"
     QUICK_LU = "SciPy's splu"
     CAREFUL_LU = "SciPy's splu with full pivoting"
+
+    @property
+    def fallback(self) -> "Kind | None":
+        """What is slower, and solves more matrices."""
+        return {Kind.LEARNED: Kind.DISSECTION, Kind.CAREFUL_LU: None}.get(self, Kind.CAREFUL_LU)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,12 +55,20 @@ class Method:
     """An inverse, and the matrix on the same device."""
 
     inverse: Inverse
-    matrix: Matrix
+    matrix: Stencil | SparseMatrix
     device: torch.device
 
     @cached_property
-    def transposed_matrix(self) -> Matrix:
+    def transposed_matrix(self) -> Stencil | SparseMatrix:
         return self.matrix.transposed()
+
+    @cached_property
+    def with_even_rows(self) -> tuple[EvenMatrix, EvenInverse] | None:
+        return evened(self.matrix, self.inverse)
+
+    @cached_property
+    def transposed_with_even_rows(self) -> tuple[EvenMatrix, EvenInverse] | None:
+        return evened(self.transposed_matrix, self.inverse)
 
 
 @dataclass(frozen=True)
@@ -100,7 +112,7 @@ def build_exact(kind: Kind, system: System, device: torch.device) -> Method:
     if isinstance(matrix, Stencil):
         # The fill of a grid is known beforehand; that of other matrices is not.
         require_memory(
-            100 * system.size * math.log2(1 + min(matrix.grid_shape) ** 2), "Factoring this matrix with splu"
+            250 * system.size * math.log2(1 + min(matrix.grid_shape) ** 2), "Factoring this matrix with splu"
         )
     return Method(SparseInverse(matrix.to_csr(), quick=kind is Kind.QUICK_LU), matrix, CPU)
 
@@ -145,8 +157,14 @@ def build_learned(
         if fine_tune_steps:
             loss, rng = Loss.for_network(network), np.random.default_rng(0)
             stream = (loss(example, rng) for _ in itertools.count())
-            train(network, lambda _: stream, learning_rate=FINE_TUNING_RATE, max_steps=fine_tune_steps, verbose=verbose)
-            weights, departures = weights_of(network, {"start": "weights", "steps": str(fine_tune_steps)}), []
+            history = train(
+                network, lambda _: stream, learning_rate=FINE_TUNING_RATE, max_steps=fine_tune_steps, verbose=verbose
+            )
+            require_no_worse(history)
+            # A network that halves the residual has learned what was new to it.
+            learned = "; ".join(departures) if history[-1] < math.log(0.5) else ""
+            weights = weights_of(network, {"start": "weights", "steps": str(fine_tune_steps), "learned": learned})
             summary += "; fine-tuned on this matrix"
+        departures = [each for each in departures if each not in weights.notes.get("learned", "")]
         network.requires_grad_(False)
         return Learned(Method(build(), example.matrix, device), weights, summary, departures)

@@ -15,6 +15,7 @@ from neuralhelm.forward.paper.problem import Medium
 from neuralhelm.forward.twogrid.coarsening import Coarsening
 from neuralhelm.forward.twogrid.cycle import TwoGridCycle
 from neuralhelm.forward.twogrid.network import SetupNetwork, read_features
+from neuralhelm.learning.checkpoint import CHECKPOINT
 from neuralhelm.learning.weights import WeightFile
 from neuralhelm.linalg.balancing import Scaling
 from neuralhelm.linalg.krylov import Inverse
@@ -50,6 +51,10 @@ def untrained_network(configuration: NetworkConfiguration | None, seed: int) -> 
 
 
 def network_from(weights: WeightFile) -> Network:
+    if weights.architecture == CHECKPOINT:
+        raise ValueError(
+            "This is a checkpoint. Run its training again, with a lower limit if you like, to get weights."
+        )
     if weights.architecture not in LEARNED_ARCHITECTURES:
         raise ValueError(f"These weights are for {weights.architecture!r}, which is none of {LEARNED_ARCHITECTURES}.")
     configuration = None
@@ -86,7 +91,10 @@ def load_weights(path: str | os.PathLike[str], architecture: str | None = None) 
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"weights must be the path of a weight file, or None; got {type(path).__name__}.")
     weights = WeightFile.load(path)
-    network_from(weights)
+    try:
+        network_from(weights)
+    except ValueError as error:
+        raise ValueError(f"Cannot use {os.fspath(path)!r}. {error}") from error
     if architecture not in (None, weights.architecture):
         raise ValueError(f"{os.fspath(path)!r} holds weights for {weights.architecture!r}, not for {architecture!r}.")
     return weights

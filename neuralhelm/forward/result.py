@@ -18,7 +18,8 @@ class SolveResult:
     x : ndarray or Tensor, complex128, shaped like `b`
         The solution, or the best one found.
     converged : bool
-        Whether `residual` meets the tolerance.
+        Whether `residual` meets the tolerance. Where rows differ in size by over 1000, the residual with rows of equal
+        size must meet it too, since the large rows would hide the others.
     iterations : int
         How often the preconditioner was applied.
     residual : float
@@ -41,8 +42,8 @@ class SolveResult:
     column_residuals: np.ndarray = field(repr=False)
 
     @classmethod
-    def of(cls, x: Any, histories: list[list[float]], rtol: float, advice: str) -> "SolveResult":
-        """Sum up the history of each right-hand side. `advice` explains a miss."""
+    def of(cls, x: Any, histories: list[list[float]], rtol: float, advice: str | None) -> "SolveResult":
+        """Sum up the history of each right-hand side. `advice` explains a miss, and is None after none."""
         counts = np.array([len(history) - 1 for history in histories], int)
         iterations = int(counts.max(initial=0))
         table = np.array([history + history[-1:] * (iterations + 1 - len(history)) for history in histories])
@@ -50,5 +51,5 @@ class SolveResult:
         worst = table.max(0, initial=0)
         residual = float(worst[-1])
         state = f"a relative residual of {residual:.2g} after {iterations} iteration{'s' * (iterations != 1)}"
-        message = f"Converged: {state}." if residual <= rtol else f"Not converged: {state}, for rtol={rtol:g}. {advice}"
-        return cls(x, residual <= rtol, iterations, residual, worst, message, counts, table[:, -1])
+        message = f"Converged: {state}." if advice is None else f"Not converged: {state}, for rtol={rtol:g}. {advice}"
+        return cls(x, advice is None, iterations, residual, worst, message, counts, table[:, -1])

@@ -15,10 +15,11 @@ from neuralhelm.forward.networks import TWO_GRID
 from neuralhelm.learning.weights import WeightFile
 from neuralhelm.linalg.conversion import resolve_device
 from neuralhelm.linalg.krylov import Ending, Outcome, solve_iteratively
-from neuralhelm.linalg.memory import empty
+from neuralhelm.linalg.memory import empty, require_memory
 from neuralhelm.linalg.operator import InverseOperator
 from neuralhelm.linalg.stencil import Stencil
 from neuralhelm.linalg.system import System
+from neuralhelm.linalg.vectors import normalised, rescaled
 
 # Up to this many unknowns, or this narrow, factoring costs no more than setting up the cycle.
 _SMALL, _NARROW = 200 * 200, 32
@@ -87,11 +88,10 @@ class Solver:
         outcome = None
         while True:
             method, is_watched = self.method, self._may_move_on or self.kind is not Kind.LEARNED
-            later = solve_iteratively(
-                method.transposed_matrix if transposed else method.matrix,
-                method.inverse,
-                b.to(method.device),
-                None if x0 is None else x0.to(method.device),
+            # The solution, the residual, and a few directions with their images.
+            require_memory(8 * b.nbytes, "Solving", method.device)
+            iterate = partial(
+                solve_iteratively,
                 transposed=transposed,
                 rtol=rtol,
                 max_iter=max_iter - (outcome.iterations if outcome else 0),
@@ -99,6 +99,8 @@ class Solver:
                 stationary=stationary,
                 report=report,
             )
+            guess = None if x0 is None else x0.to(method.device)
+            later = _solve_in_both_scalings(iterate, method, b.to(method.device), guess)
             outcome = outcome.continued_by(later) if outcome else later
             if not (is_watched and _has_failed(outcome) and outcome.iterations < max_iter):
                 return outcome
@@ -144,7 +146,7 @@ class Solver:
                 reason = str(objection)
             try:
                 self._use_exact(Kind.DISSECTION, reason)
-            except MemoryError:
+            except (MemoryError, torch.OutOfMemoryError):
                 use_learned(insist=True)
 
     def _use_learned(self, **options: Any) -> None:
@@ -155,38 +157,54 @@ class Solver:
         self._method, self.weights, self.departures = learned.method, learned.weights, learned.departures
         self.reason = self.reason or learned.summary
 
-    def _use_exact(self, first: Kind, reason: str) -> None:
-        """Take the first exact method from `first` on that solves a trial source."""
-        kinds = list(Kind)
-        for kind in kinds[kinds.index(first) :]:
+    def _use_exact(self, kind: Kind, reason: str) -> None:
+        """Take the first exact method from `kind` on that solves a trial source."""
+        while True:
             method = build_exact(kind, self.system, resolve_device(self._device))
-            if (residual := self._probe(method, 1e-6, 3)) <= 1e-6:
+            if (residual := self._probe(method, 1e-6, 3)) <= 1e-6 or kind.fallback is None:
                 break
-            if kind is not kinds[-1]:
-                reason, method = f"{kind.value} was not accurate enough", None  # type: ignore[assignment]
+            del method
+            kind, reason = kind.fallback, f"{kind.value} was not accurate enough"
         self._method, self.kind, self.reason, self.is_singular = method, kind, reason, not residual < 1e-4
 
     def _move_on(self, failed: Method, reason: str) -> bool:
         """Replace a method that failed, memory permitting. Return whether there is now another to try."""
         with self._lock:
-            kinds = list(Kind)
-            if self._method is failed and self._may_move_on and self.kind is not kinds[-1]:
+            if self._method is failed and self._may_move_on and self.kind.fallback:
                 try:
-                    self._use_exact(kinds[kinds.index(self.kind) + 1], reason)
-                except MemoryError:
+                    self._use_exact(self.kind.fallback, reason)
+                except (MemoryError, torch.OutOfMemoryError):
                     self._may_move_on = False
                     self.reason += "; a more exact method does not fit in memory"
             return self._method is not failed
 
     def _probe(self, method: Method, rtol: float, max_iter: int) -> float:
-        """The residual left on a fixed noise, each row of which is as large as the matrix's row."""
+        """The residual left on a fixed noise, with every row counting alike."""
         rng, noise = np.random.default_rng(0), empty((1, *method.matrix.grid_shape), torch.complex128)
         # Drawing every number would take as long as an iteration; a period that is prime does as well.
         noise.numpy().flat[:] = np.exp(2j * np.pi * rng.random(min(self.system.size, 65521)))
-        noise = noise.to(method.device)
-        # The product with the matrix has the rows' sizes; new phases take it out of a singular matrix's range.
-        source = Stencil.from_diagonal(noise[0]).apply(method.matrix.apply(noise))
-        return solve_iteratively(method.matrix, method.inverse, source, rtol=rtol, max_iter=max_iter).histories[0][-1]
+        matrix, inverse = method.with_even_rows or (method.matrix, method.inverse)
+        return solve_iteratively(matrix, inverse, noise.to(method.device), rtol=rtol, max_iter=max_iter).histories[0][
+            -1
+        ]
+
+
+def _solve_in_both_scalings(
+    iterate: partial[Outcome], method: Method, b: torch.Tensor, x0: torch.Tensor | None
+) -> Outcome:
+    """Meet the tolerance in the user's scaling of the rows and, first, with even rows if that is far from it."""
+    transposed = iterate.keywords["transposed"]
+    matrix = method.transposed_matrix if transposed else method.matrix
+    even = method.transposed_with_even_rows if transposed else method.with_even_rows
+    if even is None:
+        return iterate(matrix, method.inverse, b, x0)
+    even_b, sizes = normalised(even[0].weights.apply(b), "b")
+    first = iterate(*even, even_b, None if x0 is None else rescaled(x0, 1 / sizes))
+    is_done = [ending in (Ending.CONVERGED, Ending.AT_ROUNDING_LEVEL) for ending in first.endings]
+    left = (iterate.keywords["max_iter"] - first.iterations) * all(is_done)
+    both = first.continued_by(iterate(matrix, method.inverse, b, rescaled(first.x, sizes), max_iter=left))
+    endings = [last if done else early for done, early, last in zip(is_done, first.endings, both.endings, strict=True)]
+    return Outcome(both.x, endings, both.histories)
 
 
 def _has_failed(outcome: Outcome) -> bool:

@@ -1,6 +1,5 @@
 """Training a solver's network."""
 
-import dataclasses
 import os
 from collections.abc import Iterator, Sequence
 
@@ -9,14 +8,13 @@ import torch
 
 from neuralhelm.forward.examples import cycle_losses, paper_losses
 from neuralhelm.forward.inputs import Numbers, require_choice
-from neuralhelm.forward.losses import LOSSES, Loss
-from neuralhelm.forward.media import random_slowness, sampler_of
+from neuralhelm.forward.losses import LOSSES, Loss, require_no_worse
+from neuralhelm.forward.media import Models, random_slowness
 from neuralhelm.forward.methods import FINE_TUNING_RATE
 from neuralhelm.forward.networks import (
     LEARNED_ARCHITECTURES,
     TWO_GRID,
     Network,
-    architecture_of,
     load_weights,
     network_from,
     shipped_weights,
@@ -38,6 +36,7 @@ _RATE_FROM_NOTHING = 2e-3
 PathLike = str | os.PathLike[str]
 
 
+@torch.inference_mode(False)
 def train_solver(
     output: PathLike,
     *,
@@ -95,6 +94,11 @@ def train_solver(
     -------
     losses : list of float
         For each step, the log of the factor by which an application shrank the residual or the error.
+
+    Raises
+    ------
+    TrainingError
+        If training diverges, or leaves the network clearly worse. `output` is then not touched.
     """
     require_writable(output, "output")
     if checkpoint is not None and os.path.realpath(checkpoint) == os.path.realpath(output):
@@ -107,7 +111,9 @@ def train_solver(
     ):
         if value is not None and not (isinstance(value, int | np.integer) and value >= least):
             raise ValueError(f"{name} must be an integer of at least {least}, or None; got {value!r}.")
-    chosen, sampler = resolve_device(device), random_slowness if media is None else sampler_of(media)
+    chosen, sampler = resolve_device(device), random_slowness if media is None else Models(media)
+    if points_per_wavelength is not None:
+        points_per_wavelength = NetworkConfiguration(points_per_wavelength=points_per_wavelength).points_per_wavelength
     seed = int(np.random.default_rng(random_state).integers(2**63))
     network = _starting_network(architecture, weights, points_per_wavelength, seed).to(chosen)
     objective, side = Loss.for_network(network, loss, applications), grid_size or DEFAULT_GRID_SIZE
@@ -126,7 +132,17 @@ def train_solver(
         learning_rate = _RATE_FROM_NOTHING if weights is None else FINE_TUNING_RATE
     start = "nothing" if weights is None else "shipped weights" if weights == "shipped" else "a weight file"
     notes = {"start": start, "media": "generated" if media is None else "the user's", "loss": loss}
-    label = f"{architecture_of(network)} with {dict(weights_of(network, notes).notes)}"
+    initial = weights_of(network, {})
+    settings = {
+        "start": start if weights is None else initial.checksum,
+        "media": sampler.checksum if isinstance(sampler, Models) else "generated",
+        "loss": loss,
+        "applications": objective.applications,
+        "grid_size": grid_size,
+        "seed": random_state,
+        **initial.notes,
+    }
+    label = f"{initial.architecture} with " + ", ".join(f"{name}={value}" for name, value in settings.items())
     history = train(
         network,
         losses,
@@ -136,6 +152,7 @@ def train_solver(
         checkpoint=None if checkpoint is None else Checkpoint(checkpoint, label),
         verbose=verbose,
     )
+    require_no_worse(history)
     weights_of(network, notes | {"steps": str(len(history)), "seed": str(random_state)}).save(output)
     return history
 
@@ -153,8 +170,8 @@ def _starting_network(
         name = TWO_GRID if architecture is None else architecture
         require_choice(name, "architecture", LEARNED_ARCHITECTURES)
         if name != TWO_GRID:
-            name = shipped_name(name, points or NetworkConfiguration.points_per_wavelength)
+            name = shipped_name(name, points)
         network = network_from(shipped_weights(name)) if weights else untrained_network(SHIPPED.get(name), seed)
     if points is not None and isinstance(network, PaperNetwork):
-        network.configuration = dataclasses.replace(network.configuration, points_per_wavelength=points)
+        network.retarget(points)
     return network

@@ -10,7 +10,7 @@ from torch import nn
 
 from neuralhelm.learning.weights import WeightFile, require_writable
 
-_KIND = "training checkpoint"
+CHECKPOINT = "training checkpoint"
 
 
 @dataclass
@@ -35,17 +35,18 @@ class Checkpoint:
             tensors |= {f"optimiser/{index}/{name}": torch.as_tensor(value) for name, value in state.items()}
         # As bits, because a loss may be NaN, which a weight file otherwise takes for damage.
         tensors["losses"] = torch.tensor(progress.losses, dtype=torch.float64).view(torch.int64)
-        WeightFile(_KIND, tensors, {"label": self.label, "seconds": repr(progress.seconds)}).save(self.path)
+        WeightFile(CHECKPOINT, tensors, {"label": self.label, "seconds": repr(progress.seconds)}).save(self.path)
 
     def restore(self, network: nn.Module, optimiser: torch.optim.Optimizer) -> Progress:
         """Put both back as they were saved, if they were."""
         if not Path(self.path).exists():
             return Progress()
         saved = WeightFile.load(self.path)
-        if saved.architecture != _KIND or saved.notes.get("label") != self.label:
+        if saved.architecture != CHECKPOINT or saved.notes.get("label") != self.label:
             raise ValueError(
                 f"{os.fspath(self.path)!r} is not a checkpoint of this run. It holds "
-                f"{saved.notes.get('label', f'weights for {saved.architecture}')}; this run is {self.label}."
+                f"{saved.notes.get('label', f'weights for {saved.architecture}')}; "
+                f"this run is {self.label}. Delete it, or name another."
             )
         weights: dict[str, torch.Tensor] = {}
         states: dict[int, dict[str, Any]] = {}

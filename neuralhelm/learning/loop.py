@@ -3,6 +3,7 @@
 import contextlib
 import math
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -16,6 +17,11 @@ from neuralhelm.learning.optimiser import Soap
 
 _WARM_UP_STEPS, _WARM_UP_SHARE = 100, 0.2
 _SECONDS_BETWEEN_CHECKPOINTS = 60
+_MOST_BAD_STEPS = 10
+
+
+class TrainingError(RuntimeError):
+    """Training diverged."""
 
 
 def train(
@@ -31,7 +37,8 @@ def train(
     """Lower each of ``losses(first_step)`` in turn by changing `network` in place, and return their values.
 
     The rate falls to zero as the nearer of `max_steps` and `max_time` (seconds) comes up. Gradients are scaled to unit
-    length, so that no single example dominates; a step whose gradient is not finite is left out.
+    length, so that no single example dominates; a step whose gradient is not finite is left out, and several in a row
+    raise `TrainingError`.
     """
     if max_steps is None and max_time is None:
         raise ValueError("Training needs a limit: give max_steps, max_time or both.")
@@ -48,6 +55,8 @@ def train(
         spent = ((len(history), max_steps), (progress.seconds, max_time))
         return max(used / limit if limit > 0 else 1.0 for used, limit in spent if limit is not None)
 
+    if verbose and history:
+        tqdm.write(f"Resuming after step {len(history)}.", sys.stderr)
     bar_format = "{desc} {percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
     bar = tqdm(total=1.0, initial=min(share_done(), 1), desc="Training", disable=not verbose, bar_format=bar_format)
     with bar, torch.enable_grad():
@@ -60,6 +69,9 @@ def train(
                 with _uninterrupted():
                     _step(network, optimiser, learning_rate * min(warmth, 1, 1.3 * (1 - done)))
                     history.append(loss.item())
+                if len(history) >= _MOST_BAD_STEPS and not any(map(math.isfinite, history[-_MOST_BAD_STEPS:])):
+                    checkpoint = None
+                    raise TrainingError("Training diverged: the loss is no longer finite. Lower the learning rate.")
                 if verbose:
                     recent = [value for value in history[-200:] if math.isfinite(value)] or [math.nan]
                     bar.set_postfix(step=len(history), loss=f"{sum(recent) / len(recent):.3f}", refresh=False)

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 
 _MOMENTUM, _MEMORY = 0.95, 0.99
-# Steps that only gather statistics, and steps between updates of the eigenbasis.
-_SILENT_STEPS, _REFRESH_EVERY = 10, 20
+# Steps of plain Adam before there is an eigenbasis, and steps between its updates.
+_FIRST_BASIS, _REFRESH_EVERY = 10, 20
 _LARGEST_FACTOR = 640
 
 
@@ -51,14 +51,14 @@ def _advance(state: dict[str, Any], gradient: torch.Tensor) -> torch.Tensor:
     for axis in axes:
         covariance, vectors = state[f"covariance{axis}"], gradient.movedim(axis, 0).reshape(gradient.shape[axis], -1)
         covariance.addmm_(vectors, vectors.T, beta=_MEMORY, alpha=1 - _MEMORY)
-        if count % _REFRESH_EVERY == _SILENT_STEPS:
+        if count % _REFRESH_EVERY == _FIRST_BASIS:
             scaled = covariance / (covariance.diagonal().mean() + 1e-30)
             scaled.diagonal().add_(1e-6)
-            if count == _SILENT_STEPS:
+            if count == _FIRST_BASIS:
                 state[f"basis{axis}"] = torch.linalg.eigh(scaled.double())[1].flip(1).to(scaled)
             else:
                 # One step of power iteration keeps the order of the basis, which the second moments follow.
                 state[f"basis{axis}"] = torch.linalg.qr(scaled @ state[f"basis{axis}"])[0]
-    if count == _SILENT_STEPS:
+    if count == _FIRST_BASIS:
         state["square"].fill_(state["square"].mean())
-    return direction * ((count > _SILENT_STEPS) * (1 - _MEMORY**count) ** 0.5 / (1 - _MOMENTUM**count))
+    return direction * ((1 - _MEMORY**count) ** 0.5 / (1 - _MOMENTUM**count))

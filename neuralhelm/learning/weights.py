@@ -2,10 +2,12 @@
 
 import os
 import uuid
-from collections.abc import Mapping
+import zlib
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import safetensors
 import safetensors.torch
 import torch
@@ -21,6 +23,13 @@ def require_writable(path: str | os.PathLike[str], name: str) -> None:
         raise ValueError(f"{name} must name a file in a folder that can be written to; got {os.fspath(path)!r}.")
 
 
+def checksum(arrays: Iterable[np.ndarray]) -> str:
+    value = 0
+    for array in arrays:
+        value = zlib.crc32(array.tobytes(), value)
+    return f"{value:08x}"
+
+
 @dataclass(frozen=True)
 class WeightFile:
     """The contents of a file. `notes` are free text about how the weights were made."""
@@ -29,10 +38,20 @@ class WeightFile:
     tensors: Mapping[str, torch.Tensor]
     notes: Mapping[str, str]
 
+    @property
+    def checksum(self) -> str:
+        return checksum(self.tensors[name].numpy(force=True) for name in sorted(self.tensors))
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Replace the file at `path` atomically."""
+        require_writable(path, "The path")
         tensors = {name: value.detach().cpu().resolve_conj().contiguous() for name, value in self.tensors.items()}
-        metadata = {**self.notes, "neuralhelm_format": str(FORMAT_VERSION), "architecture": self.architecture}
+        metadata = {
+            **self.notes,
+            "neuralhelm_format": str(FORMAT_VERSION),
+            "architecture": self.architecture,
+            "checksum": self.checksum,
+        }
         target = Path(path).resolve()
         partial = target.with_name(f".{target.name}.{uuid.uuid4().hex}.partial")
         try:
@@ -61,12 +80,20 @@ class WeightFile:
             raise ValueError(f"{os.fspath(path)!r} has format {version}; upgrade neuralhelm to read it.")
         if not all(tensor.isfinite().all() for tensor in tensors.values()):
             raise ValueError(f"{os.fspath(path)!r} is damaged: it holds NaN or infinity.")
-        return cls(architecture, tensors, notes)
+        expected, weights = notes.pop("checksum", None), cls(architecture, tensors, notes)
+        if any(tensor.dtype == torch.bfloat16 for tensor in tensors.values()) or weights.checksum != expected:
+            raise ValueError(f"{os.fspath(path)!r} is damaged: its contents do not match its checksum.")
+        return weights
 
     def load_into(self, network: nn.Module) -> None:
         """Give `network`, which may be on the meta device, single-precision copies of the weights."""
-        try:
-            tensors = {name: tensor.to(torch.float32, copy=True) for name, tensor in self.tensors.items()}
-            network.load_state_dict(tensors, assign=True)
-        except RuntimeError as error:
-            raise ValueError(f"These weights do not fit the {self.architecture} network. {error}") from error
+        wanted = {name: tuple(tensor.shape) for name, tensor in network.state_dict().items()}
+        found = {name: tuple(tensor.shape) for name, tensor in self.tensors.items()}
+        if wrong := sorted(name for name in wanted | found if wanted.get(name) != found.get(name)):
+            raise ValueError(
+                f"The weights do not fit the {self.architecture} network in {len(wrong)} tensors: {wrong[0]} has shape "
+                f"{found.get(wrong[0])}, and the network needs {wanted.get(wrong[0])}."
+            )
+        network.load_state_dict(
+            {name: tensor.to(torch.float32, copy=True) for name, tensor in self.tensors.items()}, assign=True
+        )

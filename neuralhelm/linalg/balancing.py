@@ -10,11 +10,11 @@ import torch
 from neuralhelm.linalg.cpu import balancing as kernels
 from neuralhelm.linalg.cpu.runtime import in_parallel
 from neuralhelm.linalg.errors import SingularMatrixError
-from neuralhelm.linalg.memory import empty
+from neuralhelm.linalg.memory import CPU, empty, require_memory
 from neuralhelm.linalg.stencil import Stencil
 
 _SYMMETRIC_BELOW = {torch.complex64: 1e-5, torch.complex128: 1e-11}
-_DECOUPLED_BELOW = {torch.complex64: 1e-6, torch.complex128: 1e-15}
+_DECOUPLED_BELOW = {torch.complex64: 1e-4, torch.complex128: 1e-15}
 HELD_DIAGONAL = 1.0
 
 
@@ -57,6 +57,7 @@ class Balanced:
         return self.asymmetry < _SYMMETRIC_BELOW[self.stencil.coefficients.dtype]
 
 
+@np.errstate(over="ignore")
 def balance(matrix: Stencil, dtype: torch.dtype, device: torch.device, *, approximately: bool = False) -> Balanced:
     """Balance a complex128 stencil on the CPU, giving a result in `dtype` on `device`.
 
@@ -64,6 +65,8 @@ def balance(matrix: Stencil, dtype: torch.dtype, device: torch.device, *, approx
     `approximately`, the scaling that makes its leading terms symmetric, which is what coarsening wants.
     """
     planes, shape = matrix.coefficients.numpy(), matrix.grid_shape
+    for place in {CPU, device}:
+        require_memory(planes[0].size * (len(planes) * dtype.itemsize + 64), "Scaling this matrix", place)
     centre = matrix.offsets.index((0, 0))
     free = np.empty(shape, bool)
     in_parallel(kernels.mark_free, shape[0], planes, centre, _DECOUPLED_BELOW[dtype], free, work=planes.size)
@@ -82,8 +85,7 @@ def balance(matrix: Stencil, dtype: torch.dtype, device: torch.device, *, approx
 
     def on_device(diagonal: np.ndarray) -> Stencil:
         values = empty(shape, dtype)
-        with np.errstate(over="ignore"):
-            values.numpy()[:] = diagonal
+        values.numpy()[:] = diagonal
         return Stencil.from_diagonal(values.to(device))
 
     if all_free:

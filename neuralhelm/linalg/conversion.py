@@ -43,7 +43,9 @@ class Columns:
         if scipy.sparse.issparse(data):
             require_memory(math.prod(data.shape) * data.dtype.itemsize, f"Making {name} dense")
             data = data.toarray()
-        values = data.detach() if isinstance(data, torch.Tensor) else np.asarray(data)
+        if np.ma.is_masked(data):
+            raise ValueError(f"{name} must hold numbers throughout; it has masked entries.")
+        values = data.detach().to_dense() if isinstance(data, torch.Tensor) else np.asarray(data)
         if isinstance(values, np.ndarray) and values.dtype.kind not in "biufc":
             raise TypeError(f"{name} must hold numbers; its type is {values.dtype}.")
         size, shape = math.prod(grid_shape), tuple(values.shape)

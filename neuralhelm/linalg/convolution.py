@@ -50,11 +50,10 @@ class Convolution:
 
     def __call__(self, fields: torch.Tensor) -> torch.Tensor:
         if not use_cpu_kernel(fields, self.weights, self.gate):
-            if self.gate is None or self.skip is None:
-                return _correlate(fields, self.weights, self.padding)
-            return _correlate(self.gate * fields, self.weights, self.padding) + _correlate(
-                fields, self.skip[..., None, None], 0
+            result = _correlate(
+                fields if self.gate is None else self.gate * fields, self._real_weights[0], self.padding
             )
+            return result if self.skip is None else result + _correlate(fields, self._real_weights[1], 0)
         outputs, _, size, _ = self.weights.shape
         out = empty((len(fields), outputs, *(n + 2 * self.padding - size + 1 for n in fields.shape[2:])), fields.dtype)
         values = as_array(fields)
@@ -62,6 +61,11 @@ class Convolution:
         arguments = *self._taps, size, self.padding, *gate, values, out.numpy()
         in_parallel(kernels.convolve_rows, out.shape[2], *arguments, work=out.numel() * len(self._taps[0]) // 16)
         return out
+
+    @cached_property
+    @torch.inference_mode(False)
+    def _real_weights(self) -> list[torch.Tensor]:
+        return [_as_real(self.weights)] + ([] if self.skip is None else [_as_real(self.skip[..., None, None])])
 
     @cached_property
     def _taps(self) -> tuple[np.ndarray, np.ndarray]:
@@ -75,12 +79,16 @@ class Convolution:
         return np.ascontiguousarray(np.argwhere(used)), pairs.copy().view(np.float32)
 
 
-def _correlate(fields: torch.Tensor, weights: torch.Tensor, padding: int) -> torch.Tensor:
-    """One real convolution on interleaved channels, which is several times quicker than torch's complex one."""
+def _as_real(weights: torch.Tensor) -> torch.Tensor:
     real, imaginary = weights.real, weights.imag
     blocks = torch.stack([torch.stack([real, -imaginary], 2), torch.stack([imaginary, real], 2)], 1)
+    return blocks.flatten(2, 3).flatten(0, 1)
+
+
+def _correlate(fields: torch.Tensor, real_weights: torch.Tensor, padding: int) -> torch.Tensor:
+    """One real convolution on interleaved channels, where torch's complex one would take three."""
     parts = torch.view_as_real(fields.permute(0, 2, 3, 1).contiguous()).flatten(3).permute(0, 3, 1, 2)
-    return complex_channels(F.conv2d(parts, blocks.flatten(2, 3).flatten(0, 1), padding=padding))
+    return complex_channels(F.conv2d(parts, real_weights, padding=padding))
 
 
 def complex_channels(parts: torch.Tensor) -> torch.Tensor:
@@ -93,7 +101,11 @@ def mix_channels(matrices: torch.Tensor, fields: torch.Tensor, *, transposed: bo
     if is_tracked(matrices, fields):
         return _MixChannels.apply(matrices, fields, transposed)
     if not use_cpu_kernel(fields):
-        return ((matrices.transpose(0, 1) if transposed else matrices) * fields[:, None]).sum(2)
+        columns = matrices if transposed else matrices.transpose(0, 1)
+        out = columns[0] * fields[:, :1]
+        for channel in range(1, len(columns)):
+            out.addcmul_(columns[channel], fields[:, channel, None])
+        return out
     out = empty(fields.shape, fields.dtype)
     arrays = (as_array(tensor).reshape(*tensor.shape[:2], -1) for tensor in (matrices, fields, out))
     in_parallel(kernels.mix_channels, fields[0, 0].numel(), transposed, *arrays, work=len(fields) * matrices.numel())

@@ -12,6 +12,8 @@ from neuralhelm.linalg.dispatch import as_array, is_tracked
 from neuralhelm.linalg.dissection import Dissection
 from neuralhelm.linalg.errors import SingularMatrixError
 from neuralhelm.linalg.stencil import Stencil
+from neuralhelm.linalg.system import row_sizes
+from neuralhelm.linalg.vectors import power_of_two_near
 
 # On a matrix with a symmetric pattern, this halves the default's fill.
 TUNED_SPLU = {"permc_spec": "MMD_AT_PLUS_A", "diag_pivot_thresh": 0.01, "options": {"SymmetricMode": True}}
@@ -32,21 +34,32 @@ class GridInverse:
 
 
 class SparseInverse:
-    """SuperLU, on the CPU. `quick` suits matrices with a symmetric pattern, and pivots less carefully."""
+    """SuperLU, on the CPU. With `quick`, it keeps to the diagonal for pivots if the matrix looks as if it can."""
 
     dtype = torch.complex128
 
     def __init__(self, matrix: scipy.sparse.csr_array, *, quick: bool) -> None:
+        sizes = row_sizes(matrix)
+        self._weights = 1 / power_of_two_near(sizes)[:, None]
+        scaled = scipy.sparse.csc_array(matrix * self._weights)
         try:
-            self._factors = splu(matrix.tocsc(), **(TUNED_SPLU if quick else {}))
+            self._factors = splu(scaled, **(TUNED_SPLU if quick and _suits_diagonal_pivots(scaled) else {}))
         except RuntimeError as error:
             if "singular" not in str(error):
                 raise
             raise SingularMatrixError("The matrix is singular: its factorisation met a zero pivot.") from error
 
     def apply(self, fields: torch.Tensor, transposed: bool = False) -> torch.Tensor:
-        columns = self._factors.solve(as_array(fields).reshape(len(fields), -1).T, "T" if transposed else "N")
-        return torch.from_numpy(np.ascontiguousarray(columns.T)).view(fields.shape)
+        b = as_array(fields).reshape(len(fields), -1).T
+        x = self._weights * self._factors.solve(b, "T") if transposed else self._factors.solve(self._weights * b)
+        return torch.from_numpy(np.ascontiguousarray(x.T)).view(fields.shape)
+
+
+def _suits_diagonal_pivots(matrix: scipy.sparse.csc_array) -> bool:
+    """The tuned ordering's fill explodes once many pivots leave the diagonal. Rows are of size one here."""
+    pattern = matrix != 0
+    is_symmetric = pattern.multiply(pattern.T).nnz > 0.9 * pattern.nnz
+    return is_symmetric and np.mean(abs(matrix.diagonal()) < 0.1) < 0.01
 
 
 class DifferentiableFactors:

@@ -20,15 +20,10 @@ from neuralhelm.linalg.vectors import MAX_BASIS, combine, inner_products, norms
 RESTART = MAX_BASIS - 1
 # Progress is judged over this many iterations.
 _WINDOW = 4
-_DIVERGED = 1e6
+_DIVERGED, _NEAR_ROUNDING = 1e6, 1e-12
 
 
 class Matrix(Protocol):
-    @property
-    def grid_shape(self) -> tuple[int, int]: ...
-
-    def transposed(self) -> "Matrix": ...
-
     def apply(
         self, fields: torch.Tensor, *, base: torch.Tensor | None = None, sign: int = 1, dtype: torch.dtype | None = None
     ) -> torch.Tensor:
@@ -105,7 +100,7 @@ def solve_iteratively(
         x = _without(x, is_useless)
         residual, checked = true_residual(x)
     histories = [[value] for value in checked.tolist()]
-    endings: list[Ending | None] = [Ending.CONVERGED if value <= rtol else None for value in checked]
+    endings = [_verdict(history, rtol, max_iter, slowest_rate) for history in histories]
     basis = _Basis(len(b), stationary)
 
     while None in endings:
@@ -125,10 +120,11 @@ def solve_iteratively(
         if not (due.any() or basis.is_full):
             continue
 
-        before, x = checked, basis.add_progress(x)
+        # The true residual is not orthogonal to the images, so the basis starts afresh.
+        before, x, basis = checked, basis.add_progress(x), _Basis(len(b), stationary)
         residual, checked = true_residual(x)
         if (is_broken := ~np.isfinite(checked)).any():
-            x, basis = _without(x, is_broken), _Basis(len(b), stationary)
+            x = _without(x, is_broken)
             residual, checked = true_residual(x)
         for system in np.flatnonzero(active | is_broken):
             histories[system][-1] = float(checked[system])
@@ -137,7 +133,9 @@ def solve_iteratively(
             elif checked[system] > max(rtol, before[system] / 2, 2 * estimate[system]):
                 endings[system] = Ending.AT_ROUNDING_LEVEL
             else:
-                endings[system] = _verdict(histories[system], rtol, max_iter, slowest_rate)
+                # Progress that rounding has just taken back is not the preconditioner's fault.
+                rate = math.inf if checked[system] > 2 * estimate[system] else slowest_rate
+                endings[system] = _verdict(histories[system], rtol, max_iter, rate)
 
     return Outcome(torch.zeros_like(b) if x is None else x, [ending for ending in endings if ending], histories)
 
@@ -152,7 +150,7 @@ def _verdict(history: list[float], rtol: float, max_iter: int, slowest_rate: flo
     if not history[-1] < _DIVERGED:
         return Ending.STALLED
     if len(history) > _WINDOW and history[-1] > slowest_rate**_WINDOW * history[-1 - _WINDOW]:
-        return Ending.STALLED
+        return Ending.STALLED if history[-1] > _NEAR_ROUNDING else Ending.AT_ROUNDING_LEVEL
     return Ending.OUT_OF_ITERATIONS if len(history) > max_iter else None
 
 
@@ -196,10 +194,5 @@ class _Basis:
         return combine(self.images, -steps, base=residual, dtype=residual.dtype)
 
     def add_progress(self, x: torch.Tensor | None) -> torch.Tensor:
-        """Return `x` with what it is owed, and start afresh if the basis is full."""
-        owed = self.owed[:, : len(self.directions)]
-        x, _ = combine(self.directions, owed, base=x, dtype=torch.complex128)
-        self.owed[:] = 0
-        if self.is_full:
-            self.directions, self.images = [], []
-        return x
+        """Return `x` with what it is owed."""
+        return combine(self.directions, self.owed[:, : len(self.directions)], base=x, dtype=torch.complex128)[0]

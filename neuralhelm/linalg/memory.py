@@ -10,6 +10,15 @@ import torch
 CPU = torch.device("cpu")
 
 _CGROUP = Path("/sys/fs/cgroup")
+# In versions 2 and 1: a container's limit, what it uses, and the part of that which is only cached files.
+_CGROUP_FILES = (
+    (_CGROUP / "memory.max", _CGROUP / "memory.current", ("active_file", "inactive_file")),
+    (
+        _CGROUP / "memory/memory.limit_in_bytes",
+        _CGROUP / "memory/memory.usage_in_bytes",
+        ("total_active_file", "total_inactive_file"),
+    ),
+)
 # Asking the system costs more than a small job does.
 _ALWAYS_FITS = 32 * 2**20
 
@@ -23,9 +32,10 @@ def available_bytes(device: torch.device = CPU) -> int:
     used, room = process.memory_info(), [psutil.virtual_memory().available]
     if hasattr(psutil, "RLIMIT_AS") and (limit := process.rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
         room.append(limit - used.vms)
-    for file in (_CGROUP / "memory.max", _CGROUP / "memory" / "memory.limit_in_bytes"):
-        if file.exists() and (text := file.read_text().strip()).isdigit():
-            room.append(int(text) - used.rss)
+    for limit_file, used_file, cache_keys in _CGROUP_FILES:
+        if limit_file.exists() and used_file.exists() and (text := limit_file.read_text().strip()).isdigit():
+            statistics = dict(line.split() for line in limit_file.with_name("memory.stat").read_text().splitlines())
+            room.append(int(text) - int(used_file.read_text()) + sum(int(statistics.get(key, 0)) for key in cache_keys))
     return max(0, min(room))
 
 

@@ -10,7 +10,7 @@ import torch
 from neuralhelm.linalg.cpu import stencil as kernels
 from neuralhelm.linalg.cpu.runtime import in_parallel
 from neuralhelm.linalg.dispatch import as_array, is_tracked, use_cpu_kernel, with_adjoint
-from neuralhelm.linalg.memory import empty
+from neuralhelm.linalg.memory import empty, require_memory
 
 Offset = tuple[int, int]
 
@@ -61,6 +61,7 @@ class Stencil:
 
     def transposed(self) -> "Stencil":
         """The stencil of the transposed matrix."""
+        require_memory(2 * self.coefficients.nbytes, "Transposing this matrix", self.coefficients.device)
         planes = [plane.roll(offset, (0, 1)) for offset, plane in zip(self.offsets, self.coefficients, strict=True)]
         return Stencil(tuple((-dy, -dx) for dy, dx in self.offsets), torch.stack(planes))
 
@@ -70,6 +71,8 @@ class Stencil:
         return Stencil(transposed.offsets, transposed.coefficients.conj_physical())
 
     def to(self, device: torch.device) -> "Stencil":
+        if device.type != self.coefficients.device.type:
+            require_memory(self.coefficients.nbytes, "This matrix", device)
         return Stencil(self.offsets, self.coefficients.to(device))
 
     def apply(

@@ -83,6 +83,11 @@ class System:
         return cls(stencil or SparseMatrix(matrix * (1 / unit), shape or (1, size)), unit, _is_real(matrix.data))
 
 
+def row_sizes(matrix: sp.csr_array) -> np.ndarray:
+    """The largest entry of each row."""
+    return abs(matrix).max(axis=1).toarray().ravel()
+
+
 def _sample(values: np.ndarray) -> np.ndarray:
     return values[:: len(values) // 1000 | 1]
 

@@ -11,7 +11,7 @@ from neuralhelm.linalg.cpu.runtime import in_parallel
 from neuralhelm.linalg.dispatch import as_array, use_cpu_kernel
 from neuralhelm.linalg.memory import empty
 
-MAX_BASIS = 13
+MAX_BASIS = 11
 
 
 def inner_products(basis: Sequence[torch.Tensor], vectors: torch.Tensor) -> np.ndarray:

@@ -52,3 +52,8 @@ def test_adjoints(rng, build, convention):
 def test_born_series_refuses_a_pml():
     with pytest.raises(ValueError, match="no PML"):
         born_series(helmholtz("pml"))
+
+
+@pytest.mark.parametrize("A", [helmholtz("pml"), helmholtz("sponge", points_per_wavelength=6.4)])
+def test_default_levels_suit_a_pml_and_a_coarse_grid(rng, A):
+    assert bicgstab(A, noise(rng, A.shape[0]), M=shifted_laplacian(A), rtol=1e-7, maxiter=60)[1] == 0

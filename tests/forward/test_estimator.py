@@ -17,6 +17,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import estimator_checks
 
 from neuralhelm import ConvergenceError, HelmholtzProblem, NeuralHelmholtzPreconditioner, SingularMatrixError
+from neuralhelm.linalg.direct import SparseInverse
 
 SHAPE = (70, 83)
 SIZE = SHAPE[0] * SHAPE[1]
@@ -311,6 +312,7 @@ def test_bad_settings(options):
         ({"b": np.ones(5)}, r"b must have shape \(6,\)"),
         ({"b": np.ones((4, 6))}, r"its shape is \(4, 6\)"),
         ({"b": np.full(6, np.nan)}, "b holds NaN"),
+        ({"b": np.ma.masked_equal(range(6), 2)}, "masked"),
         ({"x0": np.full(6, np.inf)}, "x0 holds NaN or infinity"),
         ({"x0": np.ones((6, 2))}, "x0 must have the shape of b"),
         ({"trans": "C"}, "trans must be"),
@@ -346,3 +348,33 @@ def test_cuda(rng, architecture, convention):
     assert x.is_cuda
     assert residual(A.T, x.cpu().numpy(), b) <= 1e-7
     assert spla.gmres(A, b, M=precond.as_linear_operator(), rtol=1e-7, maxiter=3)[1] == 0
+
+
+def test_a_failed_fit_forgets_the_last_matrix():
+    precond = NeuralHelmholtzPreconditioner().fit(sp.eye_array(3))
+    with pytest.raises(ValueError, match="NaN"):
+        precond.fit(np.nan * sp.eye_array(3))
+    with pytest.raises(NotFittedError):
+        precond.solve(np.ones(3))
+
+
+@pytest.mark.parametrize("kind", ["rows permuted", "rows scaled", "zero diagonal"])
+def test_splu_does_not_fill_in_where_the_diagonal_cannot_be_trusted(rng, kind):
+    A, order = helmholtz("sponge", (50, 50), np.pi if kind == "zero diagonal" else 12), rng.permutation(2500)
+    if kind == "zero diagonal":
+        A.setdiag(1e-6j)
+    A = A[order] if kind == "rows permuted" else A[order][:, order]
+    if kind == "rows scaled":
+        A = sp.diags_array(10 ** rng.uniform(-8, 8, 2500)) @ A
+    factors = SparseInverse(sp.csr_array(A), quick=True)._factors
+    assert factors.nnz <= 1.1 * spla.splu(sp.csc_array(A)).nnz
+
+
+@pytest.mark.parametrize("index", [np.int32, np.int64])
+def test_unsorted_read_only_rows(rng, index):
+    A, b = helmholtz(), noise(rng, SIZE)
+    order = np.lexsort((rng.random(A.nnz), A.tocoo().row))
+    untidy = sp.csr_array((A.data[order], A.indices[order].astype(index), A.indptr.astype(index)), shape=A.shape)
+    for array in (untidy.data, untidy.indices, untidy.indptr):
+        array.flags.writeable = False
+    assert residual(A, NeuralHelmholtzPreconditioner().fit(untidy).solve(b), b) < 1e-12

@@ -5,7 +5,8 @@ import pytest
 import scipy.sparse as sp
 from hard_matrices import CASES, smooth
 from iterations import count, paper_operator, scipy_steps
-from samples import helmholtz
+from samples import distance, helmholtz
+from scipy.sparse.linalg import splu
 from user_matrices import CONVENTIONS, assemble
 
 from neuralhelm import HelmholtzProblem, NeuralHelmholtzPreconditioner
@@ -128,3 +129,33 @@ def test_terms_that_the_symbol_does_not_describe():
     A = helmholtz("sponge", (211, 223)) + 0.01j * sp.kronsum(first[1], first[0]) + 0.6 * sp.kron(*first)
     assert count(fitted(A), A) <= 30
     assert scipy_steps(fitted(A), A) <= 30
+
+
+def outer_nodes(shape):
+    return np.pad(np.zeros(np.subtract(shape, 2)), 1, constant_values=1).ravel()
+
+
+@pytest.mark.parametrize("trans", "NT")
+@pytest.mark.parametrize("penalty", [1e4, 1e12, 1e30, 1e200])
+def test_boundary_values_by_penalty_give_the_right_field(penalty, trans):
+    shape = (200, 211)
+    A = helmholtz("sponge", shape) + sp.diags_array(penalty * outer_nodes(shape))
+    b = penalty * (np.arange(A.shape[0]) < shape[1])
+    assert distance(fitted(A).solve(b, trans=trans), splu(A.tocsc()).solve(b + 0j)) < 1e-5
+
+
+def test_large_rows_do_not_hide_a_stall():
+    A, shape = CASES["pixel_speed_large"]()
+    A, b = A + sp.diags_array(1e30 * outer_nodes(shape)), 1e30 * (np.arange(A.shape[0]) < shape[1])
+    assert not fitted(A, max_iter=2).solve_with_info(b).converged
+    for use in (lambda precond: precond.solve(b), lambda precond: precond.as_linear_operator()):
+        use(precond := fitted(A))
+        assert precond.architecture_ == "exact"
+
+
+@pytest.mark.parametrize("rtol", [1e-14, 1e-16])
+@pytest.mark.parametrize("convention", ["sponge", "pml"])
+def test_the_rounding_level_is_no_stall(convention, rtol):
+    precond = fitted(helmholtz(convention, (200, 211)))
+    assert precond.solve_with_info(np.ones(200 * 211), rtol=rtol).residual < 1e-12
+    assert precond.architecture_ == "two-grid"

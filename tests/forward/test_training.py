@@ -7,9 +7,16 @@ from iterations import count, white_noise
 from samples import distance, helmholtz
 from scipy.sparse.linalg import spsolve
 
-from neuralhelm import NetworkConfiguration, NeuralHelmholtzPreconditioner, datasets, train_solver
+from neuralhelm import (
+    NetworkConfiguration,
+    NeuralHelmholtzPreconditioner,
+    OutsideTrainingWarning,
+    TrainingError,
+    datasets,
+    train_solver,
+)
 from neuralhelm.cli import main
-from neuralhelm.forward.media import random_slowness, sampler_of
+from neuralhelm.forward.media import Models, random_slowness
 from neuralhelm.forward.networks import shipped_weights
 from neuralhelm.forward.twogrid.curriculum import random_matrix
 from neuralhelm.learning.weights import WeightFile
@@ -80,13 +87,43 @@ def test_fine_tuning_helps_and_leaves_the_shipped_weights_alone(tmp_path, archit
 
 def test_users_media_are_cut_or_enlarged(rng):
     ramp = np.arange(1.0, 51)[None].repeat(3, 0)
-    slowness = sampler_of([ramp])(rng, (10, 20))
+    slowness = Models(ramp)(rng, (10, 20))
     assert slowness.shape == (10, 20)
     assert np.diff(1 / slowness) == pytest.approx(1)
     with pytest.raises(ValueError, match=r"media\[1\] must be above zero"):
-        sampler_of([ramp, -ramp])
-    with pytest.raises(ValueError, match="2-D speed models"):
-        sampler_of(ramp)
+        Models([ramp, -ramp])
+    with pytest.raises(ValueError, match="channels"):
+        Models(ramp[..., None])
+
+
+def test_another_resolution_starts_from_the_same_network(tmp_path):
+    train_solver(tmp_path / "weights", architecture="mgcnn", weights="shipped", points_per_wavelength=20, max_steps=0)
+    A = datasets.make_paper_problem([[0, 1]], 95, points_per_wavelength=20).matrix
+    expected = residual_after(2, A, architecture="mgcnn")
+    assert residual_after(2, A, weights=tmp_path / "weights") == pytest.approx(expected, rel=1e-2)
+
+
+@pytest.mark.parametrize("rate", [0.03, 10])
+def test_diverged_training_leaves_the_output_alone(tmp_path, rate):
+    (tmp_path / "weights").write_text("good")
+    with pytest.raises(TrainingError, match="learning rate"):
+        train_solver(
+            tmp_path / "weights",
+            architecture="mgcnn",
+            weights="shipped",
+            grid_size=47,
+            max_steps=25,
+            learning_rate=rate,
+        )
+    assert (tmp_path / "weights").read_text() == "good"
+
+
+def test_the_warning_goes_only_when_fine_tuning_has_worked(tmp_path):
+    A = helmholtz("nine_point", (63, 63))
+    with pytest.warns(OutsideTrainingWarning):
+        NeuralHelmholtzPreconditioner(architecture="mgcnn", fine_tune_steps=1).fit(helmholtz("sponge", (63, 63), 6))
+    NeuralHelmholtzPreconditioner(architecture="mgcnn", fine_tune_steps=100).fit(A).save_weights(tmp_path / "tuned")
+    assert count(NeuralHelmholtzPreconditioner(weights=tmp_path / "tuned").fit(A), A) <= 15
 
 
 def command(output, *options):
@@ -112,7 +149,7 @@ def test_command_is_repeatable_and_starts_from_weights(tmp_path):
 def test_command_resumes_after_an_interruption(tmp_path, monkeypatch, capsys):
     np.save(tmp_path / "media.npy", np.linspace(1500, 3000, 60).reshape(2, 5, 6).astype(np.float16))
     options = "--architecture", "fnn", "--sweeps", 2, "--channels", 2, "--grid-size", 15, "--steps", 30
-    options += "--media", tmp_path / "media.npy", "--checkpoint", tmp_path / "checkpoint"
+    options += "--media", tmp_path / "media.npy"
     steps, norm = [], torch.nn.utils.get_total_norm
 
     def interrupt_at_twenty(gradients):
@@ -124,10 +161,13 @@ def test_command_resumes_after_an_interruption(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(torch.nn.utils, "get_total_norm", interrupt_at_twenty)
     assert command(tmp_path / "out", *options) == 130
     assert not (tmp_path / "out").exists()
-    assert command(tmp_path / "out", *options, "--channels", 3) == 1
-    assert "not a checkpoint of this run" in capsys.readouterr().err
+    np.save(tmp_path / "other.npy", np.ones((5, 6)))
+    for change in (["--channels", 3], ["--seed", 1], ["--applications", 2], ["--media", tmp_path / "other.npy"]):
+        assert command(tmp_path / "out", *options, *change) == 1
+        assert "not a checkpoint of this run" in capsys.readouterr().err
     assert command(tmp_path / "out", *options) == 0
     assert len(steps) == 30
+    assert not (tmp_path / "out.checkpoint").exists()
     assert WeightFile.load(tmp_path / "out").architecture == "fnn"
 
 

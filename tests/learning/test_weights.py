@@ -35,10 +35,11 @@ def saved(value=1.0, **metadata):
         (b"", "damaged"),
         (saved(neuralhelm_format="1", architecture="net")[:-2], "damaged"),
         (saved(torch.nan, neuralhelm_format="1", architecture="net"), "NaN"),
+        (saved(neuralhelm_format="1", architecture="net", checksum="00000000"), "checksum"),
         (saved(), "not a neuralhelm"),
         (saved(neuralhelm_format="2", architecture="net"), "upgrade"),
     ],
-    ids=["empty", "cut", "nan", "foreign", "newer"],
+    ids=["empty", "cut", "nan", "changed", "foreign", "newer"],
 )
 def test_bad_files(tmp_path, content, words):
     (tmp_path / "w").write_bytes(content)

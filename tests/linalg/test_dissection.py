@@ -10,7 +10,8 @@ from threadpoolctl import threadpool_limits
 
 from neuralhelm.linalg import memory
 from neuralhelm.linalg.dispatch import plain_forms
-from neuralhelm.linalg.dissection import Dissection, factor_bytes
+from neuralhelm.linalg.dissection import Dissection
+from neuralhelm.linalg.dissection.solver import _form_for
 from neuralhelm.linalg.stencil import Stencil
 
 SINGLE, DOUBLE = torch.complex64, torch.complex128
@@ -201,6 +202,10 @@ def test_solves_from_several_threads_at_once(form, monkeypatch):
     with ThreadPoolExecutor(4) as pool:
         for b, x in zip(sides, list(pool.map(factors.solve, sides)), strict=True):
             torch.testing.assert_close(x, factors.solve(b))
+
+
+def factor_bytes(stencil, *, symmetric, dtype=DOUBLE):
+    return _form_for(stencil, symmetric, dtype).peak_bytes()
 
 
 def test_symmetry_halves_the_memory():

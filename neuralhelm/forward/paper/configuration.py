@@ -4,6 +4,7 @@ import dataclasses
 import json
 import math
 from dataclasses import dataclass
+from numbers import Integral, Real
 
 ARCHITECTURES = ("mgcfnn", "mgfnn", "mgcnn", "fnn")
 # A network diverges on waves only a little shorter than those it was trained on.
@@ -54,11 +55,11 @@ class NetworkConfiguration:
             ("modes", self.modes, 1, 255),
         ]
         for name, value, least, most in ranges:
-            if not isinstance(value, int) or not least <= value <= most:
+            if not isinstance(value, Integral) or not least <= value <= most:
                 raise ValueError(f"{name} must be an integer from {least} to {most}; got {value!r}.")
         if self.modes % 2 == 0:
             raise ValueError(f"modes must be odd; got {self.modes}.")
-        if not isinstance(self.points_per_wavelength, int | float) or not 2 < self.points_per_wavelength < math.inf:
+        if not isinstance(self.points_per_wavelength, Real) or not 2 < self.points_per_wavelength < math.inf:
             raise ValueError(f"points_per_wavelength must be a number above 2; got {self.points_per_wavelength!r}.")
 
     @property
@@ -71,7 +72,7 @@ class NetworkConfiguration:
         return "mgfnn" if len(self.sweeps) > 1 else "fnn"
 
     def to_json(self) -> str:
-        return json.dumps(dataclasses.asdict(self))
+        return json.dumps(dataclasses.asdict(self), default=lambda number: number.item())
 
     @classmethod
     def from_json(cls, text: str) -> "NetworkConfiguration":
@@ -92,11 +93,8 @@ SHIPPED = {
 }
 
 
-def shipped_name(architecture: str, points_per_wavelength: float) -> str:
+def shipped_name(architecture: str, points_per_wavelength: float | None) -> str:
     """The configuration of `architecture` that suits a resolution."""
+    points = points_per_wavelength or math.inf
     names = [name for name, configuration in SHIPPED.items() if configuration.architecture == architecture]
-    return (
-        names[0]
-        if points_per_wavelength >= LEAST_SHARE_OF_POINTS * SHIPPED[names[0]].points_per_wavelength
-        else names[-1]
-    )
+    return names[0] if points >= LEAST_SHARE_OF_POINTS * SHIPPED[names[0]].points_per_wavelength else names[-1]

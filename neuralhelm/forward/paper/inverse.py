@@ -10,9 +10,6 @@ from neuralhelm.linalg.balancing import Scaling
 from neuralhelm.linalg.banded import Banded
 from neuralhelm.linalg.convolution import single_precision
 
-# Fewer mirrored nodes do not hold the wall in place; many more look unlike any sponge in training.
-_LEAST_MIRRORED = 3
-
 
 class _Extension:
     """An axis, extended if need be to a length that the network's levels divide evenly.
@@ -22,8 +19,11 @@ class _Extension:
     """
 
     def __init__(self, size: int, period: int) -> None:
+        # Too few mirrored nodes do not hold the wall in place. Networks of few levels are for coarse grids, whose
+        # sponges are so thin that many would look unlike any in training.
+        least = 14 if period >= 8 else 3
         fits = (size + 1) % period == 0 and size + 1 >= 2 * period
-        length = size if fits else max(2, -(-(size + 1 + _LEAST_MIRRORED) // period)) * period - 1
+        length = size if fits else max(2, -(-(size + 1 + least) // period)) * period - 1
         phase = np.arange(1, length + 1) % (2 * size + 2)
         self.nodes = (np.minimum(phase, 2 * size + 2 - phase) - 1).clip(0, size - 1)
         signs = np.sign(size + 1 - phase) * (phase > 0)
@@ -38,7 +38,7 @@ class NetworkInverse:
     def __init__(self, network: PaperNetwork, medium: Medium, scaling: Scaling) -> None:
         self._scaling, self._is_conjugated = scaling, medium.is_conjugated
         ny, nx = medium.squares.shape
-        y, x = _Extension(ny, network.period), _Extension(nx, network.period)
+        y, x = (_Extension(size, network.period) for size in (ny, nx))
         with single_precision(medium.squares.device):
             solve = network(medium.squares[y.nodes][:, x.nodes])
 

@@ -4,6 +4,7 @@ The paper's channels are real. Here they are complex, because SciPy's ``gmres`` 
 parameters are stored with a last axis of two, so that they can be saved in half precision.
 """
 
+import dataclasses
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,6 +16,8 @@ from neuralhelm.forward.paper.configuration import NetworkConfiguration
 from neuralhelm.forward.paper.layers import ConvolutionLayer, FourierLayer, Transfer, as_complex, complex_parameter
 from neuralhelm.linalg.convolution import Convolution, complex_channels
 from neuralhelm.linalg.dispatch import Map
+
+_INPUT_OFFSET = 0.8
 
 
 @dataclass(frozen=True)
@@ -76,6 +79,15 @@ class PaperNetwork(nn.Module):
             if name.endswith(("skip", "restrict", "prolong")):
                 parameter[..., 0].diagonal().add_(1 if name.endswith("skip") else hat.outer(hat)[..., None] / 2)
 
+    @torch.no_grad()
+    def retarget(self, points_per_wavelength: float) -> None:
+        """Change the resolution that the network is meant for, but not what it computes."""
+        before = self.read.weight[:, 0].flatten().clone()
+        self.read.weight *= (self.configuration.points_per_wavelength / points_per_wavelength) ** 2
+        assert self.read.bias is not None
+        self.read.bias += _INPUT_OFFSET * (self.read.weight[:, 0].flatten() - before)
+        self.configuration = dataclasses.replace(self.configuration, points_per_wavelength=points_per_wavelength)
+
     def forward(self, squares: torch.Tensor) -> Map:
         """Do all that depends on the medium, (k h)^2 (1 - i gamma), and return the solve network for (k, ny, nx).
 
@@ -83,7 +95,9 @@ class PaperNetwork(nn.Module):
         """
         # At the resolution that the network is for, this spreads the real part over -0.8 to 1.1.
         scaled = squares * (8 * (self.configuration.points_per_wavelength / 12.8) ** 2)
-        features = torch.stack([scaled.real - 0.8, scaled.imag])[None].contiguous(memory_format=torch.channels_last)
+        features = torch.stack([scaled.real - _INPUT_OFFSET, scaled.imag])[None].contiguous(
+            memory_format=torch.channels_last
+        )
         features, stages = self.read(features), []
         for level in self.levels:
             stage, features = level(features)

@@ -7,12 +7,12 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
+from neuralhelm.forward.boundaries import SPONGE_WAVELENGTHS
 from neuralhelm.forward.paper.configuration import LEAST_SHARE_OF_POINTS
 from neuralhelm.linalg.balancing import Balanced
 from neuralhelm.linalg.memory import empty
 from neuralhelm.linalg.stencil import Stencil
 
-SPONGE_WAVELENGTHS = 2.5
 _FIVE_POINTS = (-1, 0), (0, -1), (0, 0), (0, 1), (1, 0)
 
 
@@ -79,8 +79,11 @@ class Medium:
         if real.min() < 0.15**2 * real.max():
             found.append("its speeds differ by a factor of more than 6")
         gamma = -self.squares.imag / real
-        if not all(side.median() > 0.4 for side in (gamma[0], gamma[-1], gamma[:, 0], gamma[:, -1])):
-            found.append("it does not have a sponge on every side")
-        if gamma.max() > 1.5 or gamma.min() > 0.1:
+        for depth, least in ((0, 0.4), (min(round(self.points_per_wavelength / 2), min(gamma.shape) // 2), 0.2)):
+            sides = gamma[depth], gamma[-1 - depth], gamma[:, depth], gamma[:, -1 - depth]
+            if not all(side.median() > least for side in sides):
+                found.append("it does not have a sponge on every side, a wavelength wide or more")
+                break
+        if gamma.max() > 2.1 or gamma.min() > 0.1:
             found.append("it absorbs too strongly")
         return found

@@ -11,6 +11,7 @@ from neuralhelm.forward.twogrid.coarsening import Coarsening
 from neuralhelm.forward.twogrid.network import Features, SetupNetwork
 from neuralhelm.linalg.balancing import Scaling
 from neuralhelm.linalg.banded import Banded
+from neuralhelm.linalg.convolution import single_precision
 from neuralhelm.linalg.direct import DifferentiableFactors
 from neuralhelm.linalg.smoothing import Smoother
 from neuralhelm.linalg.stencil import NINE_POINTS, Stencil
@@ -37,7 +38,8 @@ class TwoGridCycle:
 
     def __init__(self, coarsening: Coarsening, network: SetupNetwork, features: Features) -> None:
         balanced, (axis_y, axis_x) = coarsening.balanced, coarsening.layout.axes
-        tuning = network(features)
+        with single_precision(features.levels.device):
+            tuning = network(features)
         sweep_factors, filters = tuning.sweep_factors, tuning.filters
         if coarsening.is_conjugated:
             sweep_factors, filters = sweep_factors.conj(), filters.conj()

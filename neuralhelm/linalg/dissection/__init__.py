@@ -1,5 +1,5 @@
 """A direct solver for stencils, by nested dissection."""
 
-from neuralhelm.linalg.dissection.solver import Dissection, factor_bytes
+from neuralhelm.linalg.dissection.solver import Dissection
 
-__all__ = ["Dissection", "factor_bytes"]
+__all__ = ["Dissection"]

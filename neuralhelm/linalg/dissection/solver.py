@@ -77,12 +77,6 @@ class Dissection:
         return x
 
 
-@torch.no_grad()
-def factor_bytes(stencil: Stencil, *, symmetric: bool, dtype: torch.dtype = torch.complex128) -> int:
-    """About the most memory that `Dissection` takes at once with these arguments."""
-    return _form_for(stencil, symmetric, dtype).peak_bytes()
-
-
 def _form_for(stencil: Stencil, symmetric: bool, dtype: torch.dtype) -> BatchedForm | FusedForm:
     """The two forms lay their factors out differently, so one choice serves all three primitives."""
     if dtype not in (torch.complex64, torch.complex128):

@@ -8,7 +8,13 @@ from hard_matrices import noise as smooth_noise
 from iterations import count, scipy_steps
 from samples import distance, helmholtz, noise, residual
 
-from neuralhelm import ConvergenceError, NeuralHelmholtzPreconditioner, OutsideTrainingWarning, datasets
+from neuralhelm import (
+    ConvergenceError,
+    HelmholtzProblem,
+    NeuralHelmholtzPreconditioner,
+    OutsideTrainingWarning,
+    datasets,
+)
 from neuralhelm.forward.networks import shipped_weights
 from neuralhelm.forward.paper.configuration import SHIPPED
 from neuralhelm.linalg.dispatch import plain_forms
@@ -94,6 +100,19 @@ def test_any_shape(shape):
     assert count(NeuralHelmholtzPreconditioner(architecture="mgcnn").fit(A, grid_shape=shape), A) <= 15
 
 
+@pytest.mark.parametrize("side", range(120, 128))
+def test_every_remainder_of_the_side_converges_alike(side):
+    A = matrix(side)
+    assert count(fitted(A, iteration="stationary"), A) <= 12
+
+
+def test_takes_our_own_five_point_problem_without_a_warning():
+    problem = HelmholtzProblem(
+        1 + PICTURE.repeat(3, 0).repeat(3, 1) / 5, frequency=1 / 13, spacing=1, scheme="five-point", boundary="sponge"
+    )
+    assert count(fitted(problem), problem.matrix()) <= 15
+
+
 def test_adjoint_under_inference_mode(rng):
     A, b = matrix(), noise(rng, 63 * 63)
     with torch.inference_mode():
@@ -108,6 +127,7 @@ def test_adjoint_under_inference_mode(rng):
         (helmholtz("density"), "mgcfnn", "constant density"),
         (helmholtz("closed_cavity"), "mgcfnn", "sponge on every side"),
         (matrix(min_slowness=0.05), "mgcfnn", "speeds differ"),
+        (matrix(sponge=0.3), "mgcfnn", "a wavelength wide"),
         (matrix(damping=0.5), "mgcfnn", "absorbs"),
         (matrix(63, 6.4), "mgcnn", "points per wavelength"),
         (matrix(63, 5), "mgcfnn", "points per wavelength"),
