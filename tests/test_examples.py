@@ -18,3 +18,9 @@ def test_layered_model(tmp_path, capsys):
     assert float(residual) <= 1e-7
     with PIL.Image.open(tmp_path / "a.png") as picture:
         assert picture.width > picture.height > 300
+
+
+def test_paper_figures(tmp_path, capsys):
+    runpy.run_path(str(EXAMPLES / "paper_figures.py"))["main"](["--size", "95", "--folder", str(tmp_path)])
+    assert capsys.readouterr().out.count(": Converged") == 3
+    assert sorted(file.name for file in tmp_path.iterdir()) == ["kernels.png", "wave.png"]
