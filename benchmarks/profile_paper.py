@@ -19,13 +19,19 @@ def main() -> None:
     for name, configuration in SHIPPED.items():
         side = 511 if configuration.points_per_wavelength > 9 else 255
         problem = datasets.make_paper_problem([[0, 1]], side, points_per_wavelength=configuration.points_per_wavelength)
-        M = NeuralHelmholtzPreconditioner(architecture=configuration.architecture, device="cpu").fit(problem.matrix).as_linear_operator()
+        M = (
+            NeuralHelmholtzPreconditioner(architecture=configuration.architecture, device="cpu")
+            .fit(problem.matrix)
+            .as_linear_operator()
+        )
         M @ problem.source
         with cProfile.Profile() as profile:
             for _ in range(REPEATS):
                 M @ problem.source
         own = {f"{file}:{function}": entry[2] for (file, _, function), entry in pstats.Stats(profile).stats.items()}
-        parts = [sum(time for key, time in own.items() if any(word in key for word in words)) for words in PARTS.values()]
+        parts = [
+            sum(time for key, time in own.items() if any(word in key for word in words)) for words in PARTS.values()
+        ]
         total = sum(own.values())
         cells = (f"{1000 * time / REPEATS:.0f}" for time in (total, *parts, total - sum(parts)))
         print(f"| {name} | {side} |", " | ".join(cells), "|", flush=True)

@@ -75,8 +75,8 @@ class Method:
 class Repeated:
     """A method applied twice, the second time to the first's residual in double precision.
 
-    A step of SciPy's ``gmres`` costs more than a two-grid cycle does, so half as many steps are worth twice the cycles.
-    The map is also nearer to linear, which spares ``gmres`` steps after its restart.
+    A step of SciPy's ``gmres`` costs about as much as a two-grid cycle, so half the steps at twice the cycles take the
+    same time. They need half the memory, and the map is nearer to linear, which makes the count steadier.
     """
 
     method: Method

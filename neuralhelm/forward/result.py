@@ -10,8 +10,8 @@ import numpy as np
 class SolveResult:
     """The outcome of `NeuralHelmholtzPreconditioner.solve_with_info`.
 
-    Residuals are ``|b - A x| / |b|`` in the matrix's own row scaling. With several right-hand sides, the first five
-    attributes after `x` describe the worst of them.
+    Residuals are ``|b - A x| / |b|`` in the matrix's own row scaling. With several right-hand sides, all but
+    `x` and the last two attributes describe the worst of them.
 
     Attributes
     ----------
@@ -51,5 +51,7 @@ class SolveResult:
         worst = table.max(0, initial=0)
         residual = float(worst[-1])
         state = f"a relative residual of {residual:.2g} after {iterations} iteration{'s' * (iterations != 1)}"
+        if advice is not None and residual <= rtol:
+            state += ", which hides that of the matrix's smaller rows"
         message = f"Converged: {state}." if advice is None else f"Not converged: {state}, for rtol={rtol:g}. {advice}"
         return cls(x, advice is None, iterations, residual, worst, message, counts, table[:, -1])

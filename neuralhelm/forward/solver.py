@@ -184,9 +184,8 @@ class Solver:
         # Drawing every number would take as long as an iteration; a period that is prime does as well.
         noise.numpy().flat[:] = np.exp(2j * np.pi * rng.random(min(self.system.size, 65521)))
         matrix, inverse = method.with_even_rows or (method.matrix, method.inverse)
-        return solve_iteratively(matrix, inverse, noise.to(method.device), rtol=rtol, max_iter=max_iter).histories[0][
-            -1
-        ]
+        outcome = solve_iteratively(matrix, inverse, noise.to(method.device), rtol=rtol, max_iter=max_iter)
+        return outcome.histories[0][-1]
 
 
 def _solve_in_both_scalings(
