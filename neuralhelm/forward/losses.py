@@ -55,7 +55,8 @@ class Loss:
                 for earlier in images:
                     image = image - _along(earlier, image)
                 images.append(image * (1 / _length(image)))
-                image = _along(images[-1], residual)
+                # Along all the images: what rounding left along the early ones would soon be all that remains.
+                image = sum((_along(each, residual) for each in images[:-1]), _along(images[-1], residual))
             residual = residual - image
         if self.kind == "residual":
             return (_length(residual) / _length(source)).log() / self.applications

@@ -1,5 +1,6 @@
 """Real sparse operators along one axis of a grid: transfers between grids, averages, assembly."""
 
+import warnings
 from functools import cached_property
 
 import numpy as np
@@ -55,7 +56,10 @@ class Banded:
         if fields.device not in self._tensors:
             entries = self.matrix.tocoo()
             places, values = torch.from_numpy(np.array(entries.coords, np.int64)), torch.from_numpy(entries.data)
-            tensor = torch.sparse_coo_tensor(places, values, entries.shape, check_invariants=True)
+            with warnings.catch_warnings():
+                # torch 2.11 says this even when the checks are asked for.
+                warnings.filterwarnings("ignore", "Sparse invariant checks")
+                tensor = torch.sparse_coo_tensor(places, values, entries.shape, check_invariants=True)
             self._tensors[fields.device] = tensor.coalesce().to(fields.device)
         parts = torch.view_as_real(fields.resolve_conj().contiguous())
         product = torch.sparse.mm(self._tensors[fields.device], parts.flatten(1))
