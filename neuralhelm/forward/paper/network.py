@@ -117,7 +117,7 @@ class PaperNetwork(nn.Module):
         for depth, level in enumerate(self.levels):
             spectra = sum(isinstance(layer, FourierLayer) for layer in level.modules())
             total += 8 * nodes / 4**depth * configuration.channels * (6 + 1.15 * spectra * configuration.channels)
-        return total + 8 * nodes * configuration.setup_channels
+        return max(total, 16 * nodes * configuration.setup_channels)
 
 
 def _v_cycle(stages: list[_Stage], state: torch.Tensor) -> torch.Tensor:

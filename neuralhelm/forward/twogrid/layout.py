@@ -19,8 +19,9 @@ _MAX_TURN = {1: math.inf, 2: 2.22, 3: 2.1, 4: 2.1}
 # Sweeps before and after the coarse solve, and the spread of the symbol over the missing modes that they can handle.
 # A PML gets one more.
 SWEEPS = {3: 9.0, 4: 17.0, 5: 27.0, 6: 27.0}
-# In a long duct or waveguide, a few modes run the whole length and add up the coarse grid's phase error.
-_GUIDE_ASPECT, _GUIDE_WAVELENGTHS, _GUIDE_TURN = 8, 100, 1.6
+# The coarse grid's phase error adds up along a wave's path. Beyond this many wavelengths, or fewer in a duct or a
+# waveguide, where the same few modes run the whole length, a wave may turn less across a cell.
+_LONG_PATH, _LONG_GUIDE, _GUIDE_ASPECT, _MAX_TURN_IF_LONG = 250, 100, 8, 1.6
 _BLOCK = 3
 _SAMPLED_LINES = 33
 _PML_PHASE = 0.15
@@ -90,8 +91,8 @@ def choose_layout(balanced: Balanced) -> Layout:
     # Smooth transfers follow the edge of an obstacle only over short cells.
     widest = 2 if (held & np.outer(*coarsened)).any() else 4
     length, breadth = sorted(stencil.grid_shape, reverse=True)
-    if length > _GUIDE_ASPECT * breadth and length * max(turns) > 2 * math.pi * _GUIDE_WAVELENGTHS:
-        widest = min(widest, max(2, int(_GUIDE_TURN / max(turns))))
+    if length * max(turns) / (2 * math.pi) > (_LONG_GUIDE if length > _GUIDE_ASPECT * breadth else _LONG_PATH):
+        widest = min(widest, max(2, int(_MAX_TURN_IF_LONG / max(turns))))
     ratios, sweeps = _choose_ratios(turns, widest, _sample(abs(stiffness), plain), list(has_pml))
     y, x = (
         Axis(_graded_lines(keep, ratio), ratio, turn) for keep, ratio, turn in zip(kept, ratios, turns, strict=True)

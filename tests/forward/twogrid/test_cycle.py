@@ -47,6 +47,11 @@ def test_ratios_follow_the_wavelength_and_the_spacing(points_per_wavelength, dz,
     assert tuple(axis.ratio for axis in layout.axes) == ratios
 
 
+@pytest.mark.parametrize(("shape", "ratio"), [((100, 1000), 4), ((100, 1500), 3), ((450, 3000), 4), ((450, 3500), 3)])
+def test_long_paths_get_a_finer_coarse_grid(shape, ratio):
+    assert coarsened(assemble("sponge", uniform(shape), 13)[0]).layout.axes[1].ratio == ratio
+
+
 def test_lines_are_kept_in_a_pml_but_not_on_a_graded_grid():
     y, x = coarsened(acoustic(smooth((150, 150)), 13, dz=np.geomspace(1 / 1.3, 1, 151))[0]).layout.axes
     for axis in (y, x):
