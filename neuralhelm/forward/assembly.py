@@ -9,10 +9,10 @@ import torch
 
 from neuralhelm.forward.boundaries import Axes
 from neuralhelm.forward.model import Model
-from neuralhelm.forward.schemes import FIVE_POINTS, Scheme, Terms
+from neuralhelm.forward.schemes import Scheme, Terms
 from neuralhelm.linalg.dispatch import is_tracked
 from neuralhelm.linalg.memory import empty, require_memory
-from neuralhelm.linalg.stencil import NINE_POINTS, Offset, Stencil
+from neuralhelm.linalg.stencil import FIVE_POINTS, NINE_POINTS, Offset, Stencil
 
 # Rows are assembled in blocks of about this many nodes, so that the temporaries stay in the cache.
 _BLOCK_NODES = 2**14

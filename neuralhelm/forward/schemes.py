@@ -14,10 +14,6 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from neuralhelm.linalg.stencil import NINE_POINTS, Offset
-
-FIVE_POINTS: tuple[Offset, ...] = tuple(offset for offset in NINE_POINTS if 0 in offset)
-
 _TAYLOR_TERMS = 6
 
 

@@ -15,6 +15,7 @@ from neuralhelm.linalg.memory import empty, require_memory
 Offset = tuple[int, int]
 
 NINE_POINTS: tuple[Offset, ...] = tuple((dy, dx) for dy in (-1, 0, 1) for dx in (-1, 0, 1))
+FIVE_POINTS: tuple[Offset, ...] = tuple(offset for offset in NINE_POINTS if 0 in offset)
 
 
 @dataclass(frozen=True, eq=False)

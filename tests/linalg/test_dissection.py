@@ -12,10 +12,9 @@ from neuralhelm.linalg import memory
 from neuralhelm.linalg.dispatch import plain_forms
 from neuralhelm.linalg.dissection import Dissection
 from neuralhelm.linalg.dissection.solver import _form_for
-from neuralhelm.linalg.stencil import Stencil
+from neuralhelm.linalg.stencil import FIVE_POINTS, Stencil
 
 SINGLE, DOUBLE = torch.complex64, torch.complex128
-FIVE_POINTS = ((-1, 0), (0, -1), (0, 0), (0, 1), (1, 0))
 
 
 @pytest.fixture(autouse=True, scope="module")

@@ -11,9 +11,7 @@ from neuralhelm.forward.boundaries import SPONGE_WAVELENGTHS
 from neuralhelm.forward.paper.configuration import LEAST_SHARE_OF_POINTS
 from neuralhelm.linalg.balancing import Balanced
 from neuralhelm.linalg.memory import empty
-from neuralhelm.linalg.stencil import Stencil
-
-_FIVE_POINTS = (-1, 0), (0, -1), (0, 0), (0, 1), (1, 0)
+from neuralhelm.linalg.stencil import FIVE_POINTS, Stencil
 
 
 def laplacian(shape: tuple[int, int], dtype: torch.dtype = torch.complex128) -> Stencil:
@@ -21,7 +19,7 @@ def laplacian(shape: tuple[int, int], dtype: torch.dtype = torch.complex128) -> 
     planes = empty((5, *shape), dtype).fill_(-1)
     planes[2] = 4
     planes[0, 0] = planes[1, :, 0] = planes[3, :, -1] = planes[4, -1] = 0
-    return Stencil(_FIVE_POINTS, planes)
+    return Stencil(FIVE_POINTS, planes)
 
 
 def paper_stencil(
