@@ -6,6 +6,7 @@ READY := .venv/ready
 
 demo: $(READY)
 	$(BIN)/python examples/layered_model.py
+	$(BIN)/python examples/learned_imaging.py
 
 test: $(READY)
 	$(BIN)/ruff check .

@@ -6,10 +6,15 @@ from neuralhelm.forward.paper.configuration import NetworkConfiguration
 from neuralhelm.forward.problem import HelmholtzProblem
 from neuralhelm.forward.result import SolveResult
 from neuralhelm.forward.training import train_solver
+from neuralhelm.inverse.acquisition import Acquisition
+from neuralhelm.inverse.estimator import WideBandInverter
+from neuralhelm.inverse.linear import filtered_back_projection
+from neuralhelm.inverse.simulation import simulate_scattering
 from neuralhelm.learning.loop import TrainingError
 from neuralhelm.linalg.errors import ConvergenceError, SingularMatrixError
 
 __all__ = [
+    "Acquisition",
     "ConvergenceError",
     "HelmholtzProblem",
     "NetworkConfiguration",
@@ -18,8 +23,11 @@ __all__ = [
     "SingularMatrixError",
     "SolveResult",
     "TrainingError",
+    "WideBandInverter",
     "born_series",
+    "filtered_back_projection",
     "shifted_laplacian",
+    "simulate_scattering",
     "train_solver",
 ]
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import torch
 from matplotlib.axes import Axes
+from matplotlib.colors import CenteredNorm, Normalize
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
@@ -12,8 +13,10 @@ from neuralhelm.forward.estimator import NeuralHelmholtzPreconditioner
 from neuralhelm.forward.inputs import Numbers, as_pair, read_finite, read_positive
 from neuralhelm.forward.paper.layers import spectrum_of
 from neuralhelm.forward.paper.network import PaperNetwork
+from neuralhelm.inverse.acquisition import Acquisition, read_acquisition
 
 _SPECTRUM_SIDE = 96
+_MOST_ROWS = 24
 
 
 def wave(
@@ -57,6 +60,60 @@ def wave(
         rest[0].xaxis.set_major_locator(MaxNLocator(integer=True))
         if isinstance(history, Mapping):
             rest[0].legend()
+    return figure
+
+
+def reconstruction(
+    truth: Numbers, estimate: Numbers, *, acquisition: Acquisition | None = None, labels: Sequence[str] | None = None
+) -> Figure:
+    """The true contrast, its estimate and their difference side by side, with a row for each sample.
+
+    Parameters
+    ----------
+    truth, estimate : arrays of shape (ny, nx) or (sample, ny, nx)
+        One truth may stand beside several estimates. There are at most 24 rows.
+    acquisition : Acquisition, optional
+        It gives the axes their units; without one they count pixels. y points up.
+    labels : list of str, optional
+        A name for each estimate.
+    """
+    truths, estimates = read_finite(truth, "truth"), read_finite(estimate, "estimate")
+    if (
+        estimates.ndim not in (2, 3)
+        or not estimates.size
+        or truths.shape not in (estimates.shape, estimates.shape[-2:])
+    ):
+        raise ValueError(
+            f"truth and estimate must be images, or stacks of them, of one shape; got {truths.shape} and "
+            f"{estimates.shape}."
+        )
+    truths, estimates = np.broadcast_arrays(truths, estimates.reshape(-1, *estimates.shape[-2:]))
+    if len(estimates) > _MOST_ROWS:
+        raise ValueError(f"A figure has room for {_MOST_ROWS} samples; got {len(estimates)}. Pass a slice.")
+    names = ["Estimate"] * len(estimates) if labels is None else [labels] if isinstance(labels, str) else labels
+    if len(names) != len(estimates):
+        raise ValueError(f"labels must name each of the {len(estimates)} estimates; got {len(names)}.")
+    extent = None
+    if acquisition is not None:
+        if read_acquisition(acquisition).image_shape != estimates.shape[1:]:
+            raise ValueError(f"The acquisition's images are {acquisition.image_shape}; got {estimates.shape[1:]}.")
+        height, width = (np.array(acquisition.extent) + acquisition.spacing) / 2
+        extent = -width, width, -height, height
+
+    figure = Figure(figsize=(10.5, 3.1 * len(estimates)), layout="constrained")
+    rows = figure.subplots(len(estimates), 3, squeeze=False, sharex=True, sharey=True)
+    for (left, middle, right), true, found, name in zip(rows, truths, estimates, names, strict=True):
+        scale = Normalize(min(true.min(), found.min()), max(true.max(), found.max()))
+        left.imshow(true, norm=scale, origin="lower", extent=extent)
+        figure.colorbar(middle.imshow(found, norm=scale, origin="lower", extent=extent), shrink=0.9)
+        error = right.imshow(found - true, cmap="RdBu_r", norm=CenteredNorm(), origin="lower", extent=extent)
+        figure.colorbar(error, shrink=0.9)
+        share = f", {np.linalg.norm(found - true) / np.linalg.norm(true):.1%}" if true.any() else ""
+        left.set(title="Truth", ylabel="y")
+        middle.set_title(name, parse_math=False)
+        right.set_title(f"Error{share}")
+    for axes in rows[-1]:
+        axes.set_xlabel("x")
     return figure
 
 

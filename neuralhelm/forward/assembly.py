@@ -77,7 +77,7 @@ class Discretisation:
             k_squared = self._k_squared(nodes, z_damping[with_ghosts, None] + x_damping if has_sponge else None)
             density = None if self.model.density is None else _gather(self.model.density, nodes)
             terms = terms_at(k_squared)
-            planes = _flux_planes(terms, density, (z_couplings[:, rows, None], x_couplings))
+            planes = flux_planes(terms, density, (z_couplings[:, rows, None], x_couplings))
             self._radiate(planes[0, 0], terms, k_squared, start)
             for index, offset in enumerate(offsets):
                 coefficients[index, rows] = planes[offset]
@@ -108,6 +108,14 @@ class Discretisation:
                     diagonal.select(dim, line).add_(flux / axis.cell_lengths()[node])
 
 
+def unweighted(fields: torch.Tensor, weights: Stencil) -> torch.Tensor:
+    """Undo the weights. On waves they are within 12 % of the identity, so each step gains about a digit or more."""
+    solution = fields
+    for _ in range(4):
+        solution = solution + weights.apply(solution, base=fields, sign=-1)
+    return solution
+
+
 def _gather(values: torch.Tensor, nodes: tuple[torch.Tensor, torch.Tensor]) -> torch.Tensor:
     rows = values.index_select(0, nodes[0])
     return rows.gather(1, nodes[1].expand(len(rows), -1))
@@ -115,7 +123,7 @@ def _gather(values: torch.Tensor, nodes: tuple[torch.Tensor, torch.Tensor]) -> t
 
 def _shifted(values: torch.Tensor, offset: Offset = (0, 0)) -> torch.Tensor:
     """Of a block with a ring of ghost nodes, the neighbour at `offset` of each inner node."""
-    (dz, dx), (nz, nx) = offset, values.shape
+    (dz, dx), (nz, nx) = offset, values.shape[:2]
     return values[1 + dz : nz - 1 + dz, 1 + dx : nx - 1 + dx]
 
 
@@ -124,10 +132,10 @@ def _cell_sums(values: torch.Tensor) -> torch.Tensor:
     return pairs[:, :-1] + pairs[:, 1:]
 
 
-def _flux_planes(
+def flux_planes(
     terms: Terms, density: torch.Tensor | None, couplings: tuple[torch.Tensor, torch.Tensor]
 ) -> dict[Offset, torch.Tensor]:
-    """The coefficients of a block of rows. `terms` and `density` have a ring of ghost nodes."""
+    """The coefficients of a block of rows. `terms` and `density` have a ring of ghost nodes, and may have more axes."""
     planes = {}
     diagonal = _shifted(terms.identity).to(torch.complex128, copy=True)
     for along, axis_couplings, offsets in zip(terms.along, couplings, _AXIS_OFFSETS, strict=True):
@@ -142,7 +150,7 @@ def _flux_planes(
 
     if terms.cross is not None:
         cells = _cell_sums(terms.cross) / (4 if density is None else _cell_sums(density))
-        nz, nx = diagonal.shape
+        nz, nx = diagonal.shape[:2]
         for below, right in itertools.product((0, 1), repeat=2):
             cell = cells[below : below + nz, right : right + nx]
             corner = (cell if density is None else cell * _shifted(density)) * couplings[0][below] * couplings[1][right]

@@ -1,5 +1,6 @@
 """Checked double-precision copies of what the user passes to a problem."""
 
+import numbers
 import reprlib
 from collections.abc import Collection
 
@@ -62,6 +63,19 @@ def as_pair(array: np.ndarray, name: str) -> tuple[float, float]:
         raise ValueError(f"{name} must be a number or a (z, x) pair; got shape {array.shape}.")
     along_z, along_x = np.broadcast_to(array, 2).tolist()
     return along_z, along_x
+
+
+def require_count(value: object, name: str, *, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
+        raise ValueError(f"{name} must be an integer, at least {least}; got {reprlib.repr(value)}.")
+    return int(value)
+
+
+def require_level(value: object, name: str) -> float:
+    """A finite number, zero or more."""
+    if not isinstance(value, numbers.Real) or not 0 <= float(value) < np.inf:
+        raise ValueError(f"{name} must be a finite number, zero or more; got {reprlib.repr(value)}.")
+    return float(value)
 
 
 def require_choice(value: object, name: str, choices: Collection[str]) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse
 import torch
 
-from neuralhelm.forward.assembly import Discretisation
+from neuralhelm.forward.assembly import Discretisation, unweighted
 from neuralhelm.forward.boundaries import LAYERS, build_axes
 from neuralhelm.forward.inputs import Numbers, as_pair, read_array, read_finite, read_positive, require_choice
 from neuralhelm.forward.model import Model, read_property
@@ -223,8 +223,8 @@ class HelmholtzProblem:
         reference = dataclasses.replace(self._grid, model=self._read_background(background))
         on_grid = self._grid.to_grid(values)
         # The difference of the two discrete equations, which counts density and loss as well as speed.
-        sources = reference.matrix().apply(_unweighted(on_grid, reference.weights()))
-        return _as_columns(sources - self.stencil().apply(_unweighted(on_grid, self._grid.weights())), single)
+        sources = reference.matrix().apply(unweighted(on_grid, reference.weights()))
+        return _as_columns(sources - self.stencil().apply(unweighted(on_grid, self._grid.weights())), single)
 
     def field(self, u: Numbers) -> np.ndarray:
         """The wave at the model's nodes. This applies the scheme's weights, so it is more than a slice of `u`.
@@ -342,14 +342,6 @@ class HelmholtzProblem:
 def _as_columns(fields: torch.Tensor, single: bool) -> np.ndarray:
     columns = fields.flatten(1).numpy().T
     return columns[:, 0] if single else columns
-
-
-def _unweighted(fields: torch.Tensor, weights: Stencil) -> torch.Tensor:
-    """Undo the weights. On waves they are within 12 % of the identity, so each step gains about a digit or more."""
-    solution = fields
-    for _ in range(4):
-        solution = solution + weights.apply(solution, base=fields, sign=-1)
-    return solution
 
 
 def _round_down(value: float) -> str:

@@ -78,6 +78,23 @@ class FivePoint(Scheme):
         return 2 * torch.asin(kh / 2)
 
 
+class FourthOrder(Scheme):
+    """The compact nine-point scheme of fourth order, with its weights shared between source and solution."""
+
+    min_points_per_wavelength = 4
+
+    def matrix(self, k_squared: torch.Tensor) -> Terms:
+        along_z, along_x = (h**-2 + k_squared / 12 for h in self.spacing)
+        return Terms((along_z, along_x), -k_squared, torch.full_like(k_squared, -sum(h**-2 for h in self.spacing) / 12))
+
+    def weights(self, k_squared: torch.Tensor) -> Terms:
+        along = torch.full_like(k_squared, -1 / 24)
+        return Terms((along, along), torch.ones_like(k_squared), torch.zeros_like(k_squared))
+
+    def phase_step(self, kh: torch.Tensor) -> torch.Tensor:
+        return 2 * torch.asin(kh / 2 / (1 + kh**2 / 12).sqrt())
+
+
 class Accurate(Scheme):
     """Nine points, with the phase speed and the amplitude matched along both axes and at 45 degrees."""
 
@@ -142,6 +159,7 @@ def _evaluate(
     """
     circle = np.exp(1j * np.pi * np.arange(16) / 16)
     series = torch.from_numpy(unit * np.fft.fft(function(circle), norm="forward").real[:_TAYLOR_TERMS])
+    series = series.to(k_squared.device)
     kh_squared, value = k_squared * h**2, series[-1]
     for coefficient in series[:-1].flip(0):
         value = torch.addcmul(coefficient, value, kh_squared)

@@ -23,9 +23,9 @@ from neuralhelm.forward.networks import (
 )
 from neuralhelm.forward.paper.configuration import SHIPPED, NetworkConfiguration, shipped_name
 from neuralhelm.forward.paper.network import PaperNetwork
+from neuralhelm.jobs.files import require_writable
 from neuralhelm.learning.checkpoint import Checkpoint
 from neuralhelm.learning.loop import train
-from neuralhelm.learning.weights import require_writable
 from neuralhelm.linalg.conversion import resolve_device
 from neuralhelm.linalg.memory import require_memory
 

@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from neuralhelm.learning.weights import WeightFile, require_writable
+from neuralhelm.jobs.files import require_writable
+from neuralhelm.learning.weights import WeightFile
 
 CHECKPOINT = "training checkpoint"
 

@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import torch
 from torch import nn
@@ -32,20 +33,21 @@ def train(
     max_steps: int | None = None,
     max_time: float | None = None,
     checkpoint: Checkpoint | None = None,
+    parameter_groups: list[dict[str, Any]] | None = None,
     verbose: bool = False,
 ) -> list[float]:
     """Lower each of ``losses(first_step)`` in turn by changing `network` in place, and return their values.
 
     The rate falls to zero as the nearer of `max_steps` and `max_time` (seconds) comes up. Gradients are scaled to unit
     length, so that no single example dominates; a step whose gradient is not finite is left out, and several in a row
-    raise `TrainingError`.
+    raise `TrainingError`. Training ends early if the losses do. `parameter_groups` are for `Soap`.
     """
     if max_steps is None and max_time is None:
         raise ValueError("Training needs a limit: give max_steps, max_time or both.")
     for name, limit in (("max_steps", max_steps), ("max_time", max_time), ("learning_rate", learning_rate)):
         if limit is not None and not 0 <= limit < math.inf:
             raise ValueError(f"{name} must be finite and not negative; got {limit!r}.")
-    optimiser = Soap(network.parameters(), learning_rate)
+    optimiser = Soap(parameter_groups or network.parameters(), learning_rate)
     progress = checkpoint.restore(network, optimiser) if checkpoint else Progress()
     history, stream = progress.losses, losses(len(progress.losses))
     start, saved_at = time.monotonic() - progress.seconds, progress.seconds
@@ -63,10 +65,11 @@ def train(
         try:
             while (done := share_done()) < 1:
                 optimiser.zero_grad()
-                loss = next(stream)
+                if (loss := next(stream, None)) is None:
+                    break
                 loss.backward()
                 warmth = max((len(history) + 1) / _WARM_UP_STEPS, done / _WARM_UP_SHARE)
-                with _uninterrupted():
+                with uninterrupted():
                     _step(network, optimiser, learning_rate * min(warmth, 1, 1.3 * (1 - done)))
                     history.append(loss.item())
                 if len(history) >= _MOST_BAD_STEPS and not any(map(math.isfinite, history[-_MOST_BAD_STEPS:])):
@@ -74,7 +77,7 @@ def train(
                     raise TrainingError("Training diverged: the loss is no longer finite. Lower the learning rate.")
                 if verbose:
                     recent = [value for value in history[-200:] if math.isfinite(value)] or [math.nan]
-                    bar.set_postfix(step=len(history), loss=f"{sum(recent) / len(recent):.3f}", refresh=False)
+                    bar.set_postfix(step=len(history), loss=f"{sum(recent) / len(recent):.3g}", refresh=False)
                     bar.update(done - bar.n)
                 if checkpoint and progress.seconds > saved_at + _SECONDS_BETWEEN_CHECKPOINTS:
                     checkpoint.save(network, optimiser, progress)
@@ -91,12 +94,13 @@ def _step(network: nn.Module, optimiser: Soap, rate: float) -> None:
     if 0 < (length := nn.utils.get_total_norm(gradients).item()) < math.inf:
         for gradient in gradients:
             gradient /= length
-        optimiser.param_groups[0]["lr"] = rate
+        for group in optimiser.param_groups:
+            group["lr"] = rate
         optimiser.step()
 
 
 @contextlib.contextmanager
-def _uninterrupted() -> Iterator[None]:
+def uninterrupted() -> Iterator[None]:
     """Hold Ctrl-C back, so that the weights and the optimiser are never left half updated."""
     if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGINT) is None:
         yield

@@ -1,7 +1,6 @@
 """Weight files: safetensors, which runs no code on loading, with the format's version and the network's name."""
 
 import os
-import uuid
 import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -13,14 +12,9 @@ import safetensors.torch
 import torch
 from torch import nn
 
+from neuralhelm.jobs.files import replacing, require_writable
+
 FORMAT_VERSION = 1
-
-
-def require_writable(path: str | os.PathLike[str], name: str) -> None:
-    """Refuse now what would otherwise fail after all the training."""
-    folder = Path(path).resolve().parent
-    if Path(path).is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
-        raise ValueError(f"{name} must name a file in a folder that can be written to; got {os.fspath(path)!r}.")
 
 
 def checksum(arrays: Iterable[np.ndarray]) -> str:
@@ -52,16 +46,8 @@ class WeightFile:
             "architecture": self.architecture,
             "checksum": self.checksum,
         }
-        target = Path(path).resolve()
-        partial = target.with_name(f".{target.name}.{uuid.uuid4().hex}.partial")
-        try:
-            with partial.open("wb") as file:
-                file.write(safetensors.torch.save(tensors, metadata))
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
+        with replacing(path) as file:
+            file.write(safetensors.torch.save(tensors, metadata))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "WeightFile":

@@ -1,4 +1,4 @@
-"""Example problems."""
+"""The MGCFNN paper's test problem."""
 
 import os
 from dataclasses import dataclass

@@ -1,0 +1,6 @@
+"""Example problems and data sets."""
+
+from neuralhelm.datasets.paper import PaperProblem, make_paper_problem, speed_from_image
+from neuralhelm.datasets.scattering import make_scattering
+
+__all__ = ["PaperProblem", "make_paper_problem", "make_scattering", "speed_from_image"]

@@ -1,0 +1,107 @@
+"""Data sets for learned imaging."""
+
+import functools
+import math
+import re
+
+import numpy as np
+import scipy.ndimage
+import torch
+
+from neuralhelm.datasets.families import FAMILIES
+from neuralhelm.forward.inputs import require_choice, require_count, require_level
+from neuralhelm.inverse.acquisition import Acquisition, read_acquisition
+from neuralhelm.inverse.simulation import SCHEMES, require_resolved, simulate_scattering
+from neuralhelm.jobs.chunks import Folder, Output, fill_in_chunks
+from neuralhelm.jobs.files import PathLike
+from neuralhelm.jobs.seeds import Seed, read_seed
+from neuralhelm.linalg.conversion import resolve_device
+
+# The bytes of data in a chunk: enough to keep every thread, or a GPU, busy.
+_CHUNK_BYTES = {"cpu": 10 * 2**20, "cuda": 2**28}
+_MOST_IN_A_CHUNK = {"cpu": 64, "cuda": 1024}
+
+
+def make_scattering(
+    family: str,
+    n_samples: int,
+    *,
+    acquisition: Acquisition | None = None,
+    scheme: str = "accurate",
+    blur: float = 0.75,
+    random_state: Seed = None,
+    n_jobs: int | None = None,
+    path: PathLike | None = None,
+    device: str | torch.device = "auto",
+    verbose: bool = True,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Random media of one family, and their scattering data without noise.
+
+    Parameters
+    ----------
+    family : str
+        From the WideBNet paper: ``"squares"``, ``"triangles"``, ``"gaussians"``, ``"ten-squares"``, ``"shepp-logan"``,
+        ``"grf-0.04"``, ``"grf-0.01"``, and ``"blob"``, which is a stand-in whose errors are not comparable with the
+        paper's. From later work: ``"many-triangles"`` and ``"twenty-squares"``. Also ``"cylinders"``, of contrast up
+        to 2.5.
+    n_samples : int
+    acquisition : Acquisition, default=Acquisition()
+    scheme : {"accurate", "fourth-order", "second-order"}, default="accurate"
+    blur : float, default=0.75
+        The standard deviation, in pixels, of a Gaussian blur on y. The data are those of the sharp media.
+    random_state : int, RandomState or Generator, optional
+        Sample i depends only on this and on i, so a smaller set is the start of a larger one.
+    n_jobs : int, optional
+        Workers for joblib. On a CPU the data are the same for any number; one already uses all of torch's threads.
+    path : folder, optional
+        Write ``X.npy`` and ``y.npy`` there in chunks, and return them as read-only memory maps. The same call again
+        resumes, or returns what is complete.
+    device : str or torch.device, default="auto"
+    verbose : bool, default=True
+        Whether to show a progress bar once a second has passed.
+
+    Returns
+    -------
+    X : ndarray of shape (sample, frequency, source, receiver), complex64
+    y : ndarray of shape (sample, ny, nx), float32
+
+    Examples
+    --------
+    >>> acquisition = Acquisition(frequencies=[2, 4], n_sources=8, n_receivers=12, grid_size=32)
+    >>> X, y = make_scattering("squares", 5, acquisition=acquisition, random_state=0, verbose=False)
+    >>> X.shape, y.shape
+    ((5, 2, 8, 12), (5, 32, 32))
+    """
+    family = re.sub("[ _]", "-", family.lower()) if isinstance(family, str) else family
+    require_choice(family, "family", FAMILIES)
+    require_choice(scheme, "scheme", SCHEMES)
+    n_samples, blur = require_count(n_samples, "n_samples"), require_level(blur, "blur")
+    acquisition = Acquisition() if acquisition is None else read_acquisition(acquisition)
+    require_resolved(0, 0, acquisition)
+    kind = resolve_device(device).type
+    outputs = {
+        "X": Output((n_samples, *acquisition.data_shape), np.complex64),
+        "y": Output((n_samples, *acquisition.image_shape), np.float32),
+    }
+    folder = None if path is None else Folder(path)
+    seed = read_seed(folder.settings.get("random_state") if folder and random_state is None else random_state)
+    if folder:
+        settings = {"family": family, "n_samples": n_samples, "scheme": scheme, "blur": blur, "random_state": seed}
+        folder.claim(settings | {"acquisition": acquisition.to_json()}, outputs)
+    X, y = fill_in_chunks(
+        functools.partial(_make_samples, family, acquisition, scheme, blur, seed, device),
+        outputs,
+        chunk_size=min(math.ceil(_CHUNK_BYTES[kind] * n_samples / outputs["X"].nbytes), _MOST_IN_A_CHUNK[kind]),
+        n_jobs=n_jobs,
+        folder=folder,
+        progress={"desc": "Simulating", "unit": "sample", "disable": not verbose},
+    )
+    return X, y
+
+
+def _make_samples(
+    family: str, acquisition: Acquisition, scheme: str, blur: float, seed: int, device: str | torch.device, rows: range
+) -> tuple[np.ndarray, np.ndarray]:
+    media = np.stack([FAMILIES[family](np.random.default_rng([seed, row]), acquisition.image_shape) for row in rows])
+    data = simulate_scattering(media, acquisition, scheme=scheme, device=device)
+    return data, scipy.ndimage.gaussian_filter(media, blur, mode="constant", axes=(1, 2)).astype(np.float32)

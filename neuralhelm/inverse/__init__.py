@@ -1,0 +1,1 @@
+"""The inverse problem: from scattered waves to the medium."""

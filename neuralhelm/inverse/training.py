@@ -1,0 +1,178 @@
+"""Training an imager: epochs of noisy batches, a running mean of the weights, and keeping the best of those."""
+
+import contextlib
+import copy
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from neuralhelm.inverse.imager import Imager
+from neuralhelm.inverse.networks.layers import Blocks
+from neuralhelm.inverse.networks.projection import Projection
+from neuralhelm.inverse.noise import Noise
+from neuralhelm.learning.loop import train, uninterrupted
+
+_WEIGHT_DECAY = 0.02
+# The running mean spans about this share of the steps so far, and at most this many.
+_AVERAGED_SHARE, _MOST_AVERAGED = 0.05, 1000
+_CALIBRATION_SAMPLES = 32
+# Epochs of a small data set are too short to show whether it still learns.
+_FEWEST_STEPS_WITHOUT_GAIN = 500
+_SHORTEST_RUN = 0.25
+_SPLIT, _VALIDATION, _EPOCH = range(3)
+
+
+@dataclass
+class History:
+    """Standardised mean squared errors, one of each for every epoch that was begun. `seed` fixes all that is drawn."""
+
+    seed: int
+    losses: list[float] = field(default_factory=list)
+    validation_losses: list[float] = field(default_factory=list)
+    best_validation_loss: float | None = None
+    has_weights: bool = False
+
+
+@dataclass(frozen=True)
+class Settings:
+    noise: Noise
+    max_epochs: int | None
+    batch_size: int
+    learning_rate: float
+    validation_fraction: float
+    patience: int | None
+    verbose: bool
+
+
+class Trainer:
+    """It trains a copy of the imager's network. The imager's own always holds the best weights so far."""
+
+    def __init__(
+        self, imager: Imager, data: np.ndarray, images: np.ndarray, settings: Settings, history: History
+    ) -> None:
+        self._imager, self._data, self._images, self._settings = imager, data, images, settings
+        self._history, self._device = history, imager.device
+        # A sample's place in this order does not depend on how many follow it, so a warm start on more of them keeps
+        # nearly the same ones out of training.
+        order = np.random.default_rng([history.seed, _SPLIT]).random(len(data)).argsort()
+        held_out = min(math.ceil(settings.validation_fraction * len(data)), len(data) - 1)
+        self._validation, self._training = np.sort(order[:held_out]), order[held_out:]
+        self._steps_per_epoch = math.ceil(len(self._training) / settings.batch_size)
+        self._measured = torch.from_numpy(imager.units.measured).to(self._device)
+        acquisition, bands = imager.design.acquisition, imager.design.data_shape[0]
+        self._frequencies = acquisition.frequencies if acquisition else np.geomspace(0.5 ** min(bands - 1, 2), 1, bands)
+        self._precision = _quick_precision(self._device)
+        self._steps = 0
+        self._pending: list[torch.Tensor] = []
+
+        if isinstance(imager.network, Projection) and not history.losses:
+            imager.network.calibrate(self._batch(self._training[:_CALIBRATION_SAMPLES], self._generator(_SPLIT))[0])
+        self._network, self._mean = copy.deepcopy(imager.network), copy.deepcopy(imager.network)
+
+    def run(self, max_time: float | None) -> None:
+        """Train for `max_time` seconds at most, but always for a moment, even if reading the data used them up."""
+        epochs = self._settings.max_epochs
+        self._history.best_validation_loss = self._validate() if self._history.losses else None
+        try:
+            train(
+                self._network,
+                lambda first_step: self._losses(),
+                learning_rate=self._settings.learning_rate,
+                max_steps=None if epochs is None else epochs * self._steps_per_epoch,
+                max_time=None if max_time is None else max(max_time, _SHORTEST_RUN),
+                parameter_groups=self._parameter_groups(),
+                verbose=self._settings.verbose,
+            )
+        finally:
+            if self._pending:
+                self._average()
+                self._end_epoch()
+
+    def _losses(self) -> Iterator[torch.Tensor]:
+        settings, symmetries, idle_epochs = self._settings, self._imager.symmetries, 0
+        patience = max(settings.patience or math.inf, _FEWEST_STEPS_WITHOUT_GAIN / self._steps_per_epoch)
+        while idle_epochs < patience:
+            epoch = len(self._history.losses)
+            rng, generator = np.random.default_rng([self._history.seed, _EPOCH, epoch]), self._generator(_EPOCH, epoch)
+            for rows in np.array_split(rng.permutation(self._training), self._steps_per_epoch):
+                data, images = self._batch(rows, generator)
+                data = settings.noise.miscalibrate(data, self._frequencies, generator)
+                views = [symmetries[index] for index in rng.permutation(len(symmetries))]
+                data = torch.cat(
+                    [view.of_data(part) for view, part in zip(views, data.tensor_split(len(views)), strict=True)]
+                )
+                images = torch.cat(
+                    [view.of_images(part) for view, part in zip(views, images.tensor_split(len(views)), strict=True)]
+                )
+                loss = self._loss(self._network, data, images)
+                self._pending.append(loss.detach())
+                yield loss
+                self._average()
+            idle_epochs = 0 if self._end_epoch() else idle_epochs + 1
+
+    def _batch(self, rows: np.ndarray, generator: torch.Generator) -> tuple[torch.Tensor, torch.Tensor]:
+        """Normalised data with fresh noise, and their images."""
+        units = self._imager.units
+        data, images = units.data(self._data[rows]), units.images(self._images[rows])
+        noisy = self._settings.noise.add(torch.from_numpy(data).to(self._device), generator)
+        return noisy * self._measured, torch.from_numpy(images).to(self._device)
+
+    def _loss(self, network: nn.Module, data: torch.Tensor, images: torch.Tensor) -> torch.Tensor:
+        with torch.autocast(self._device.type, self._precision) if self._precision else contextlib.nullcontext():
+            return F.mse_loss(network(data).float(), images)
+
+    @torch.no_grad()
+    def _average(self) -> None:
+        self._steps += 1
+        span = min(max(_AVERAGED_SHARE * self._steps, 1), _MOST_AVERAGED)
+        for mean, parameter in zip(self._mean.parameters(), self._network.parameters(), strict=True):
+            mean.lerp_(parameter, 1 / span)
+
+    def _end_epoch(self) -> bool:
+        """Record it, and keep its weights if they are the best. Return whether they were."""
+        history, loss = self._history, self._validate()
+        best = math.inf if history.best_validation_loss is None else history.best_validation_loss
+        is_best = loss is None or loss < best
+        with uninterrupted():
+            history.losses.append(torch.stack(self._pending).mean().item())
+            self._pending.clear()
+            if loss is not None:
+                history.validation_losses.append(loss)
+            if is_best:
+                self._imager.network.load_state_dict(self._mean.state_dict())
+                history.best_validation_loss, history.has_weights = loss, True
+        return is_best
+
+    @torch.no_grad()
+    def _validate(self) -> float | None:
+        """With the same noise every time."""
+        if not len(self._validation):
+            return None
+        generator, parts = self._generator(_VALIDATION), math.ceil(len(self._validation) / self._settings.batch_size)
+        batches = (self._batch(rows, generator) for rows in np.array_split(self._validation, parts))
+        return sum(len(batch[0]) * self._loss(self._mean, *batch).item() for batch in batches) / len(self._validation)
+
+    def _generator(self, *purpose: int) -> torch.Generator:
+        seed = np.random.SeedSequence([self._history.seed, *purpose]).generate_state(1)
+        return torch.Generator(self._device).manual_seed(int(seed[0]))
+
+    def _parameter_groups(self) -> list[dict[str, Any]]:
+        stacked: list[nn.Parameter] = []
+        kernels: list[nn.Parameter] = []
+        for module in self._network.modules():
+            (stacked if isinstance(module, Blocks) else kernels).extend(module.parameters(recurse=False))
+        shared = {"precision": self._precision, "decay": _WEIGHT_DECAY}
+        return [{"params": stacked, "stacked": True, **shared}, {"params": kernels, "kernels": True, **shared}]
+
+
+def _quick_precision(device: torch.device) -> torch.dtype | None:
+    """bfloat16 where the hardware has it, which doubles the speed. Its rounding is far under any network's error."""
+    if device.type == "cuda":
+        return torch.bfloat16 if torch.cuda.get_device_capability(device)[0] >= 8 else None
+    return torch.bfloat16 if torch.cpu.get_capabilities().get("avx512_bf16") else None

@@ -1,0 +1,133 @@
+"""Filling arrays chunk by chunk through joblib, in memory or in a folder from which a later run resumes."""
+
+import json
+import math
+import os
+import shutil
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import joblib
+import numpy as np
+from tqdm.auto import tqdm
+
+from neuralhelm.jobs.files import PathLike, replacing
+from neuralhelm.linalg.memory import require_memory
+
+FORMAT_VERSION = 1
+
+_RECORD = "progress.json"
+
+
+class Output(NamedTuple):
+    """An array to fill. All outputs of a job have the same length."""
+
+    shape: tuple[int, ...]
+    dtype: type
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+
+
+class Folder:
+    """``NAME.npy`` for each output, under another name until it is complete, and a record of the rows that are done."""
+
+    def __init__(self, path: PathLike) -> None:
+        self._path = Path(path)
+        self.settings: dict[str, Any] = {}
+        self.done = 0
+        if (self._path / _RECORD).exists():
+            try:
+                record = json.loads((self._path / _RECORD).read_bytes())
+                version = record["neuralhelm_format"]
+                if version == FORMAT_VERSION:
+                    self.settings, self.done = dict(record["settings"]), int(record["done"])
+            except (ValueError, KeyError, TypeError) as error:
+                raise ValueError(f"{self._name(_RECORD)} is damaged, or is not neuralhelm's.") from error
+            if version != FORMAT_VERSION:
+                raise ValueError(f"{self._name(_RECORD)} has format {version}; upgrade neuralhelm to read it.")
+
+    def claim(self, settings: Mapping[str, Any], outputs: Mapping[str, Output]) -> None:
+        """Refuse a folder that holds anything which this job would overwrite."""
+        wanted = json.loads(json.dumps(settings))
+        if self.settings and self.settings != wanted:
+            different = sorted(key for key in wanted | self.settings if wanted.get(key) != self.settings.get(key))
+            raise ValueError(
+                f"{self._name('')} holds data made with another {' and '.join(different)}. Name another folder, or "
+                "delete this one."
+            )
+        if not self.settings and (taken := [name for name in outputs if self._file(name).exists()]):
+            raise FileExistsError(f"{self._name(f'{taken[0]}.npy')} exists and is not this job's. Name another folder.")
+        self._path.mkdir(parents=True, exist_ok=True)
+        needed, free = sum(output.nbytes for output in outputs.values()), shutil.disk_usage(self._path).free
+        if not self.done and needed > free:
+            raise OSError(f"The data need {needed / 1e9:.3g} GB, but {self._name('')} has {free / 1e9:.3g} GB free.")
+        self.settings = wanted
+
+    def open(self, name: str, output: Output, *, complete: bool) -> np.memmap:
+        partial, final = self._file(name, ".partial"), self._file(name)
+        if complete and partial.exists():
+            partial.replace(final)
+        file = final if complete else partial
+        if not self.done:
+            return np.lib.format.open_memmap(file, "w+", output.dtype, output.shape)
+        damaged = ValueError(f"{self._name(file.name)} is missing or damaged. Delete the folder to start again.")
+        try:
+            # Read-only first, since a writable map would pad a short file with zeros.
+            array = np.lib.format.open_memmap(file, "r")
+        except (ValueError, FileNotFoundError) as error:
+            raise damaged from error
+        if (array.shape, array.dtype) != output:
+            raise damaged
+        return array if complete else np.lib.format.open_memmap(file, "r+")
+
+    def record(self, done: int) -> None:
+        with replacing(self._path / _RECORD) as file:
+            record = {"neuralhelm_format": FORMAT_VERSION, "done": done, "settings": self.settings}
+            file.write(json.dumps(record).encode())
+        self.done = done
+
+    def _file(self, name: str, suffix: str = "") -> Path:
+        return self._path / f"{name}.npy{suffix}"
+
+    def _name(self, file: str) -> str:
+        return repr(os.fspath(self._path / file))
+
+
+def fill_in_chunks(
+    compute: Callable[[range], Sequence[np.ndarray]],
+    outputs: Mapping[str, Output],
+    *,
+    chunk_size: int,
+    n_jobs: int | None,
+    folder: Folder | None,
+    progress: Mapping[str, Any],
+) -> list[np.ndarray]:
+    """The outputs, whose rows come from ``compute(rows)``. From a claimed `folder` they are read-only memory maps.
+
+    `progress` holds options for the progress bar.
+    """
+    total, first = next(iter(outputs.values())).shape[0], folder.done if folder else 0
+    arrays: list[Any] = []
+    if folder is None:
+        require_memory(sum(output.nbytes for output in outputs.values()), "Holding the result, without a path,")
+        arrays = [np.empty(*output) for output in outputs.values()]
+    elif first < total:
+        arrays = [folder.open(name, output, complete=False) for name, output in outputs.items()]
+    chunks = [range(start, min(start + chunk_size, total)) for start in range(first, total, chunk_size)]
+    with tqdm(total=total, initial=first, delay=1, **progress) as bar:
+        results = joblib.Parallel(n_jobs, return_as="generator")(joblib.delayed(compute)(rows) for rows in chunks)
+        for rows, parts in zip(chunks, results, strict=True):
+            for index, part in enumerate(parts):
+                arrays[index][rows.start : rows.stop] = part
+                if folder:
+                    arrays[index].flush()
+            if folder:
+                folder.record(rows.stop)
+            bar.update(len(rows))
+    if folder is None:
+        return arrays
+    arrays.clear()  # Windows renames no file that is mapped.
+    return [folder.open(name, output, complete=True) for name, output in outputs.items()]
