@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 from neuralhelm.forward.inputs import Numbers, read_array, require_choice, require_count, require_level
 from neuralhelm.inverse.acquisition import Acquisition, read_acquisition
 from neuralhelm.inverse.imager import INVERTER, Imager
-from neuralhelm.inverse.networks.design import ARCHITECTURES, Design
+from neuralhelm.inverse.networks.design import ARCHITECTURES, BUTTERFLIES, Design
 from neuralhelm.inverse.noise import NOISE_MODELS, Noise
 from neuralhelm.inverse.samples import Units, measured_in, read_data, read_images, require_measured
 from neuralhelm.inverse.training import History, Settings, Trainer
@@ -25,6 +25,8 @@ from neuralhelm.learning.weights import WeightFile
 from neuralhelm.linalg.conversion import resolve_device
 
 _DEFAULT_EPOCHS = 30
+_GPU_BATCH = 64
+_LEARNING_RATES = {"projection": 4e-3} | dict.fromkeys(BUTTERFLIES, 6e-3)
 _UNSEEN = "the training data had a measurement"
 
 
@@ -55,15 +57,15 @@ class WideBandInverter(RegressorMixin, BaseEstimator):
     n_iter_no_change : int or None, default=10
         Stop after this many epochs, and at least 500 steps, with no gain on those samples.
     batch_size : int, optional
-        By default 8 for ``"projection"`` on a CPU, and otherwise 64.
+        By default 64 on a GPU. On a CPU it is 8 for ``"projection"``, and otherwise 32.
     learning_rate : float, optional
-        By default 4e-3 for ``"projection"``, and otherwise 2e-3.
+        By default 4e-3 for ``"projection"``, 6e-3 for the three butterflies, and otherwise 2e-3.
     levels, leaf_size : int, optional
         The butterflies' L and s. By default ``2**L * s`` just covers the longest axis of the data and the image.
     rank : int, default=3
         The butterflies' r, and SwitchNet's.
     width : int, optional
-        Channels at the finest level. By default ``"projection"`` has 32, or 64 on a GPU, and ``"unet"`` has 4.
+        Channels at the finest level. By default ``"projection"`` has 32, or 64 on a GPU, and ``"unet"`` has 8.
     warm_start : bool, default=False
         Whether `fit` goes on from the fitted network, in its units.
     random_state : int, RandomState or Generator, optional
@@ -288,14 +290,13 @@ class WideBandInverter(RegressorMixin, BaseEstimator):
         require_choice(self.noise_model, "noise_model", NOISE_MODELS)
         if require_level(self.validation_fraction, "validation_fraction") >= 1:
             raise ValueError(f"validation_fraction must be under 1; got {self.validation_fraction!r}.")
-        is_projection = architecture == "projection"
-        rate = (4e-3 if is_projection else 2e-3) if self.learning_rate is None else self.learning_rate
+        batch_size = _GPU_BATCH if device.type == "cuda" else 8 if architecture == "projection" else 32
+        rate = _LEARNING_RATES.get(architecture, 2e-3) if self.learning_rate is None else self.learning_rate
         epochs = _optional_count(self.max_epochs, "max_epochs")
         return Settings(
             Noise(require_level(self.noise, "noise"), self.noise_model, require_level(self.model_error, "model_error")),
             max_epochs=epochs or (_DEFAULT_EPOCHS if self.max_time is None else None),
-            batch_size=_optional_count(self.batch_size, "batch_size")
-            or (8 if is_projection and device.type == "cpu" else 64),
+            batch_size=_optional_count(self.batch_size, "batch_size") or batch_size,
             learning_rate=require_level(rate, "learning_rate"),
             validation_fraction=self.validation_fraction,
             patience=_optional_count(self.n_iter_no_change, "n_iter_no_change"),

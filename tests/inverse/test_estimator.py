@@ -70,8 +70,8 @@ def test_one_sample_or_many_or_tensors(trained, squares):
 
 
 def test_units_do_not_matter(quick, squares):
-    X, y = squares[0][:20], squares[1][:20]
-    scaled = X.astype(complex) * 2.0 ** np.array([-200, 0, 200])[:, None, None]
+    X, y = squares[0][:20].astype(complex), squares[1][:20]
+    scaled = X * 2.0 ** np.array([-200, 0, 200])[:, None, None]
     expected = quick().fit(X, y).predict(X) * 2.0**-40
     np.testing.assert_array_equal(quick().fit(scaled, y * 2.0**-40).predict(scaled), expected)
 

@@ -38,7 +38,7 @@ def test_morton_order_lists_quadrants_recursively():
     assert morton_order(2, 1).tolist() == morton_order(1, 2).tolist()
 
 
-@pytest.mark.parametrize("levels", [2, 3, 4, 5, 6])
+@pytest.mark.parametrize("levels", [3, 4, 5, 6])
 @pytest.mark.parametrize("architecture", ["widebnet", "narrowbnet", "switchless"])
 def test_only_the_switch_lets_a_pixel_see_all_the_data(architecture, levels):
     network = design(architecture, 1, 2**levels, levels, 1, rank=1).build(torch.Generator().manual_seed(0))

@@ -14,6 +14,8 @@ from torch import nn
 from neuralhelm.inverse.networks.layers import Blocks, SameSizeStack, as_square_parts, centre_of
 
 _RESIDUAL_UNITS = 3
+# Layers that start this small have little to unlearn.
+_SMALL = 0.2
 _CNN_CHANNELS, _CNN_KERNEL = [1, 6, 6, 1], 2
 
 
@@ -56,7 +58,7 @@ class Butterfly(nn.Module):
         widths = [2 * rank * (k + 1) for k in range(len(merges) + 1)]
         self.leaves = nn.ModuleDict(
             {
-                str(k): Blocks(cells // 4**k, len(level) * 4**k * leaf, 2 * rank, generator)
+                str(k): Blocks(cells // 4**k, len(level) * 4**k * leaf, 2 * rank, generator, gain=_SMALL)
                 for k, level in enumerate(bands)
                 if level
             }
@@ -65,7 +67,8 @@ class Butterfly(nn.Module):
             Blocks(cells // 4, 4 * widths[k if bands[k] else k - 1], 4 * widths[k], generator) for k in merges
         )
         self.residual = nn.ModuleList(
-            Blocks(cells, widths[-1], widths[-1], generator) for _ in range(2 * _RESIDUAL_UNITS)
+            Blocks(cells, widths[-1], widths[-1], generator, gain=_SMALL if index % 2 else 1)
+            for index in range(2 * _RESIDUAL_UNITS)
         )
         # On the way out, the width falls one step later if the network is wide-band.
         narrow = not any(bands[1:])
@@ -73,7 +76,7 @@ class Butterfly(nn.Module):
         self.splits = nn.ModuleList(
             Blocks(cells // 4, 4 * before, 4 * after, generator) for before, after in itertools.pairwise(outward)
         )
-        self.pixels = Blocks(cells, outward[-1], leaf, generator)
+        self.pixels = Blocks(cells, outward[-1], leaf, generator, gain=_SMALL)
         self.cnn = SameSizeStack(_CNN_CHANNELS, _CNN_KERNEL, generator)
 
     def forward(self, data: torch.Tensor) -> torch.Tensor:

@@ -20,7 +20,8 @@ ARCHITECTURES = ("projection", *BUTTERFLIES, "switchnet", "unet")
 
 _LARGEST_LEAF = 8
 _MOST_LEVELS = 12
-_UNET_WIDTH = 4
+# The paper's four channels, taken as complex ones, which comes near its number of weights.
+_UNET_WIDTH = 8
 _PROJECTION_WIDTH = {"cpu": 32, "cuda": 64}
 # A weight, its gradient, two moments, their factors, the running mean and the best so far.
 _BYTES_PER_WEIGHT = 48

@@ -42,11 +42,20 @@ class Blocks(nn.Module):
 
 
 class SameSizeStack(nn.ModuleList):
-    """Convolutions through `channels` with a ReLU between. An even kernel has its extra zeros after the last pixel."""
+    """Convolutions through `channels` with a ReLU between. An even kernel has its extra zeros after the last pixel.
+
+    At first it passes its input on, as ``relu(x) - relu(-x)``. From random weights WideBNet stalls for thousands of
+    steps on a flat image.
+    """
 
     def __init__(self, channels: list[int], size: int, generator: torch.Generator | None) -> None:
-        super().__init__(convolution(*pair, size, generator) for pair in itertools.pairwise(channels))
+        layers = [convolution(*pair, size, generator, gain=0.1) for pair in itertools.pairwise(channels)]
+        super().__init__(layers)
         self._padding = ((size - 1) // 2, size // 2) * 2
+        both_signs = torch.cat([torch.eye(channels[0]), -torch.eye(channels[0])])
+        passes = [both_signs, *[torch.eye(len(both_signs))] * (len(layers) - 2), both_signs.T]
+        for layer, matrix in zip(layers, passes, strict=True):
+            layer.weight.detach()[: len(matrix), : matrix.shape[1], self._padding[0], self._padding[0]] += matrix
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         for index, layer in enumerate(self):

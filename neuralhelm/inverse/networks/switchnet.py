@@ -20,9 +20,9 @@ class SwitchNet(nn.Module):
         super().__init__()
         self._side, self._image_shape = math.ceil(side / _IMAGE_PATCHES) * _IMAGE_PATCHES, image_shape
         senders, takers, numbers = _DATA_PATCHES**2, _IMAGE_PATCHES**2, 2 * self._side**2
-        self.sending = Blocks(senders, numbers // senders, takers * rank, generator, bias=True)
+        self.sending = Blocks(senders, numbers // senders, takers * rank, generator, bias=True, gain=0.2)
         self.passing = Blocks(senders * takers, rank, rank, generator, bias=True, gain=2)
-        self.taking = Blocks(takers, senders * rank, numbers // takers, generator, bias=True, gain=2)
+        self.taking = Blocks(takers, senders * rank, numbers // takers, generator, bias=True, gain=0.5)
         self.cnn = SameSizeStack(_CNN_CHANNELS, _CNN_KERNEL, generator)
         self.pixels = Blocks(self._side**2, 2, 1, generator, bias=True)
 
