@@ -3,7 +3,7 @@ import io
 import numpy as np
 import pytest
 
-from neuralhelm import NeuralHelmholtzPreconditioner, datasets, plot
+from neuralhelm import Acquisition, NeuralHelmholtzPreconditioner, datasets, plot
 
 
 def test_spectrum_of_a_plane_wave_is_where_its_wavenumber_is():
@@ -32,3 +32,17 @@ def test_kernels_have_the_same_energy_in_both_domains():
     assert [(each**2).mean() for each in spectra] == pytest.approx([(each**2).sum() for each in kernels], rel=1e-4)
     with pytest.raises(ValueError, match="paper's networks"):
         plot.kernels(NeuralHelmholtzPreconditioner().fit(A))
+
+
+def test_reconstruction_shows_truth_estimate_and_error(rng):
+    truth, estimates = rng.random((6, 9)), rng.random((2, 6, 9))
+    acquisition = Acquisition(grid_size=(6, 9), extent=(1, 1.6))
+    figure = plot.reconstruction(truth, estimates, acquisition=acquisition, labels=["a", "$\\b$"])
+    figure.savefig(io.BytesIO())
+    images = [axes.images[0] for axes in figure.axes if axes.images]
+    np.testing.assert_array_equal(
+        [image.get_array() for image in images[3:]], [truth, estimates[1], estimates[1] - truth]
+    )
+    assert images[0].get_extent() == pytest.approx([-0.9, 0.9, -0.6, 0.6])
+    with pytest.raises(ValueError, match="of one shape"):
+        plot.reconstruction(truth, truth.T)

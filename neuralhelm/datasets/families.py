@@ -131,3 +131,11 @@ FAMILIES: dict[str, Callable[[Generator, Shape], np.ndarray]] = {
     "grf-0.01": partial(_random_field, 0.01),
     "cylinders": _cylinders,
 }
+
+# No medium of a family has a contrast above this.
+PEAKS = dict.fromkeys(FAMILIES, 1.0) | {
+    "many-triangles": 2.0,
+    "ten-squares": 2.0,
+    "twenty-squares": 4.0,
+    "cylinders": 2.5,
+}

@@ -8,10 +8,10 @@ import numpy as np
 import scipy.ndimage
 import torch
 
-from neuralhelm.datasets.families import FAMILIES
+from neuralhelm.datasets.families import FAMILIES, PEAKS
 from neuralhelm.forward.inputs import require_choice, require_count, require_level
 from neuralhelm.inverse.acquisition import Acquisition, read_acquisition
-from neuralhelm.inverse.simulation import SCHEMES, require_resolved, simulate_scattering
+from neuralhelm.inverse.simulation import SCHEMES, highest_contrast, require_resolved, simulate_scattering
 from neuralhelm.jobs.chunks import Folder, Output, fill_in_chunks
 from neuralhelm.jobs.files import PathLike
 from neuralhelm.jobs.seeds import Seed, read_seed
@@ -19,6 +19,7 @@ from neuralhelm.linalg.conversion import resolve_device
 
 # The bytes of data in a chunk: enough to keep every thread, or a GPU, busy.
 _CHUNK_BYTES = {"cpu": 10 * 2**20, "cuda": 2**28}
+_MOST_CHECKED = 10**6
 _MOST_IN_A_CHUNK = {"cpu": 64, "cuda": 1024}
 
 
@@ -77,7 +78,6 @@ def make_scattering(
     require_choice(scheme, "scheme", SCHEMES)
     n_samples, blur = require_count(n_samples, "n_samples"), require_level(blur, "blur")
     acquisition = Acquisition() if acquisition is None else read_acquisition(acquisition)
-    require_resolved(0, 0, acquisition)
     kind = resolve_device(device).type
     outputs = {
         "X": Output((n_samples, *acquisition.data_shape), np.complex64),
@@ -85,6 +85,7 @@ def make_scattering(
     }
     folder = None if path is None else Folder(path)
     seed = read_seed(folder.settings.get("random_state") if folder and random_state is None else random_state)
+    _require_all_resolved(family, n_samples, seed, acquisition)
     if folder:
         settings = {"family": family, "n_samples": n_samples, "scheme": scheme, "blur": blur, "random_state": seed}
         folder.claim(settings | {"acquisition": acquisition.to_json()}, outputs)
@@ -99,9 +100,20 @@ def make_scattering(
     return X, y
 
 
+def _medium(family: str, seed: int, row: int, acquisition: Acquisition) -> np.ndarray:
+    return FAMILIES[family](np.random.default_rng([seed, row]), acquisition.image_shape)
+
+
+def _require_all_resolved(family: str, count: int, seed: int, acquisition: Acquisition) -> None:
+    """Refuse now, rather than after hours, a set in which a rare overlap would be too slow for the pixels."""
+    require_resolved(0, 0, acquisition)
+    for row in range(min(count, _MOST_CHECKED) if PEAKS[family] > highest_contrast(acquisition) else 0):
+        require_resolved(0, _medium(family, seed, row, acquisition).max(), acquisition)
+
+
 def _make_samples(
     family: str, acquisition: Acquisition, scheme: str, blur: float, seed: int, device: str | torch.device, rows: range
 ) -> tuple[np.ndarray, np.ndarray]:
-    media = np.stack([FAMILIES[family](np.random.default_rng([seed, row]), acquisition.image_shape) for row in rows])
+    media = np.stack([_medium(family, seed, row, acquisition) for row in rows])
     data = simulate_scattering(media, acquisition, scheme=scheme, device=device)
     return data, scipy.ndimage.gaussian_filter(media, blur, mode="constant", axes=(1, 2)).astype(np.float32)

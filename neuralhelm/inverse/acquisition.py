@@ -97,6 +97,10 @@ class Acquisition:
             "source", n_sources, source_angles, source_positions, 1 if source_type == "plane" else distance
         )
         self._receivers = _place("receiver", n_receivers, receiver_angles, receiver_positions, radius)
+        if receiver_positions is None and radius < min(self.spacing):
+            raise ValueError(
+                f"radius is {radius:g}, under one pixel of {min(self.spacing):g}. Give it in the unit of extent."
+            )
         self._mask = _read_mask(mask, self.data_shape)
 
     @property

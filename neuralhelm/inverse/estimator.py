@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import os
 import time
+import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -14,10 +15,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from neuralhelm.forward.inputs import Numbers, read_array, require_choice, require_count, require_level
 from neuralhelm.inverse.acquisition import Acquisition, read_acquisition
+from neuralhelm.inverse.conventions import SAMPLES, likely_mix_up
 from neuralhelm.inverse.imager import INVERTER, Imager
 from neuralhelm.inverse.networks.design import ARCHITECTURES, BUTTERFLIES, Design
 from neuralhelm.inverse.noise import NOISE_MODELS, Noise
-from neuralhelm.inverse.samples import Units, measured_in, read_data, read_images, require_measured
+from neuralhelm.inverse.samples import Units, read_data, read_images, require_measured
 from neuralhelm.inverse.training import History, Settings, Trainer
 from neuralhelm.jobs.files import PathLike
 from neuralhelm.jobs.seeds import Seed, read_seed
@@ -51,7 +53,7 @@ class WideBandInverter(RegressorMixin, BaseEstimator):
     max_epochs : int, optional
         30 if there is no `max_time`.
     max_time : float, optional
-        Seconds. The learning rate falls to zero at the nearer limit.
+        Seconds. The learning rate falls to zero at the nearer limit. Checking the data counts for at most half.
     validation_fraction : float, default=0.05
         The share of samples that is held out to choose the best weights, and to stop early.
     n_iter_no_change : int or None, default=10
@@ -146,6 +148,7 @@ class WideBandInverter(RegressorMixin, BaseEstimator):
         self.device = device
         self.verbose = verbose
 
+    @torch.inference_mode(False)
     def fit(self, X: Numbers, y: Numbers) -> Self:
         """Train. If this is interrupted, the estimator keeps the best weights so far.
 
@@ -156,6 +159,11 @@ class WideBandInverter(RegressorMixin, BaseEstimator):
             samples. A memory map is read a batch at a time.
         y : array of shape (sample, ny, nx)
             The contrast.
+
+        Warns
+        -----
+        UserWarning
+            If the data fit the acquisition far better with another order of axes or time convention.
         """
         start, device = time.monotonic(), resolve_device(self.device)
         acquisition = None if self.acquisition is None else read_acquisition(self.acquisition)
@@ -174,11 +182,14 @@ class WideBandInverter(RegressorMixin, BaseEstimator):
         else:
             design, history = design.completed(device), History(read_seed(self.random_state))
             design.require_room(device)
-            units = Units.of(data, images, measured_in(data, "X", acquisition.mask if acquisition else None))
-            network = design.build(torch.Generator().manual_seed(history.seed)).to(device)
-            imager = Imager(design, units, network, bool(self.symmetries))
+            units = Units.of(data, images, acquisition.mask if acquisition else None)
+            if acquisition and (change := likely_mix_up(units.data(data[:SAMPLES]), images[:SAMPLES], acquisition)):
+                warnings.warn(f"X and y do not seem to match the acquisition. They do if {change}.", stacklevel=3)
+            imager = Imager(design, units, design.build_on_cpu(history.seed).to(device), bool(self.symmetries))
         try:
-            Trainer(imager, data, images, settings, history).run(max_time and max_time - (time.monotonic() - start))
+            with torch.autocast(device.type, enabled=False):
+                trainer = Trainer(imager, data, images, settings, history)
+                trainer.run(max_time and max(max_time - (time.monotonic() - start), max_time / 2))
         finally:
             if history.has_weights:
                 self._imager, self._history = imager, history
@@ -206,10 +217,15 @@ class WideBandInverter(RegressorMixin, BaseEstimator):
     def score(self, X: Numbers, y: Numbers, sample_weight: Numbers | None = None) -> float:
         """R^2 over all pixels: one less the mean squared error over the variance of y."""
         shape = self._fitted.design.image_shape
-        predicted, given = self.predict(X).reshape(-1, *shape), read_array(y, "y")
-        truth = read_images(given[None] if given.ndim == 2 else given, "y", len(predicted), shape, "the fitted")
-        weights = None if sample_weight is None else read_array(sample_weight, "sample_weight").repeat(truth[0].size)
-        return float(r2_score(truth.ravel(), predicted.ravel(), sample_weight=weights))
+        predicted = self.predict(X)
+        images = read_array(y, "y")[None] if predicted.ndim == 2 else y
+        truth = read_images(images, "y", predicted.size // (shape[0] * shape[1]), shape, "the fitted")
+        weights = np.ones(len(truth)) if sample_weight is None else read_array(sample_weight, "sample_weight")
+        if weights.shape != (len(truth),):
+            raise ValueError(
+                f"sample_weight must have one number for each of {len(truth)} samples; got {weights.shape}."
+            )
+        return float(r2_score(truth.ravel(), predicted.ravel(), sample_weight=weights.repeat(truth[0].size)))
 
     def save(self, path: PathLike) -> None:
         """Write the fitted estimator to one safetensors file, atomically. The device is not saved."""

@@ -82,7 +82,7 @@ class Imager:
         fields |= {name: tuple(fields[name]) for name in ("data_shape", "image_shape")}
         fields["acquisition"] = fields["acquisition"] and Acquisition.from_json(fields["acquisition"])
         design = Design(**fields)
-        network = design.build(torch.Generator())
+        network = design.build_on_cpu(0)
         weights = {name.removeprefix("network/"): value for name, value in file.tensors.items() if "/" in name}
         WeightFile(design.architecture, weights, {}).load_into(network)
         units = Units(file.tensors["measured"].numpy().astype(bool), np.array(sizes), mean, deviation)

@@ -1,6 +1,7 @@
 """What makes simulated data more like measured ones."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -34,7 +35,8 @@ class Noise:
         """
         if not self.model_error:
             return data
-        sizes = torch.rand(len(data), 1, device=data.device, generator=generator) * (3**0.5 * self.model_error)
+        like: dict[str, Any] = {"dtype": data.real.dtype, "device": data.device, "generator": generator}
+        sizes = torch.rand(len(data), 1, **like) * (3**0.5 * self.model_error)
         sizes = sizes * torch.from_numpy((frequencies / frequencies[-1]) ** 2).to(sizes)
-        gain, phase = torch.randn(2, *sizes.shape, device=data.device, generator=generator) * sizes
+        gain, phase = torch.randn(2, *sizes.shape, **like) * sizes
         return data * torch.polar((_GAIN_PER_RADIAN * gain).exp(), phase)[:, :, None, None]

@@ -13,11 +13,11 @@ AXES = "frequency, source, receiver"
 
 
 def read_data(data: Numbers, name: str, shape: tuple[int, ...] | None, whose: str) -> tuple[np.ndarray, bool]:
-    """Complex data as (sample, frequency, source, receiver), not copied, and whether there was one bare sample.
+    """Complex data as (sample, frequency, source, receiver), copied only if masked, and whether it was one sample.
 
     `whose` says where `shape` is from, such as "the acquisition's".
     """
-    array = read_array(data, name, allow_complex=True)
+    array = read_array(data.filled(np.nan) if isinstance(data, np.ma.MaskedArray) else data, name, allow_complex=True)
     if array.dtype.kind != "c":
         raise ValueError(
             f"{name} must be complex: the scattered field, with its phase. Its type is {array.dtype}. If the two parts "
@@ -33,7 +33,8 @@ def read_data(data: Numbers, name: str, shape: tuple[int, ...] | None, whose: st
 
 def read_images(images: Numbers, name: str, count: int, shape: tuple[int, ...] | None, whose: str) -> np.ndarray:
     """Real, finite images as (sample, ny, nx), not copied."""
-    array = read_array(images, name)
+    is_mask = isinstance(images, np.ndarray) and images.dtype == bool
+    array = read_array(np.asarray(images).view(np.uint8) if is_mask else images, name)
     if array.ndim != 3 or 0 in array.shape[1:]:
         raise ValueError(f"{name} must have the axes (sample, ny, nx); got shape {array.shape}.")
     if len(array) != count:
@@ -54,24 +55,30 @@ def chunks(array: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
 def require_measured(data: np.ndarray, name: str, measured: np.ndarray, reason: str) -> None:
     """Refuse NaN or infinity in the entries that are `measured`. `reason` completes "NaN ..., where"."""
     for first, chunk in chunks(data):
-        if (bad := ~np.isfinite(chunk) & measured).any():
-            _refuse(bad & np.isinf(chunk), first, f"{name} has infinity")
-            _refuse(bad, first, f"{name} has NaN", f", where {reason}")
+        _require_values(chunk, first, name, measured, reason)
 
 
-def measured_in(data: np.ndarray, name: str, allowed: np.ndarray | None) -> np.ndarray:
-    """The entries, among those `allowed`, that are not NaN. They must be the same in every sample."""
-    measured = ~np.isnan(data[0]) & (True if allowed is None else allowed)
+def _require_values(chunk: np.ndarray, first: int, name: str, measured: np.ndarray, reason: str) -> None:
+    if (bad := ~np.isfinite(chunk) & measured).any():
+        _refuse(bad & np.isinf(chunk), first, f"{name} has infinity")
+        _refuse(bad, first, f"{name} has NaN", f", where {reason}")
+
+
+def _survey(data: np.ndarray, allowed: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    """In one pass: the entries among those `allowed` that are not NaN, and each band's sum of squares over them."""
+    missing = np.isnan(data[0]) & (True if allowed is None else allowed)
+    measured, energies = ~missing & (True if allowed is None else allowed), np.zeros(data.shape[1])
     if not measured.any():
-        raise ValueError(f"{name} holds no measurement: its first sample is all NaN.")
+        raise ValueError("X holds no measurement: its first sample is all NaN.")
     rule = "Missing measurements must be at the same places in all samples"
-    require_measured(data, name, measured, f"the first sample has a value. {rule}")
-    if (missing := ~measured & (True if allowed is None else allowed)).any():
-        for first, chunk in chunks(data):
-            _refuse(
-                ~np.isnan(chunk) & missing, first, f"{name} has a value", f", where the first sample has NaN. {rule}"
-            )
-    return measured
+    for first, chunk in chunks(data):
+        energies += np.square(abs(chunk), dtype=float).sum((0, 2, 3), where=measured)
+        if not np.isfinite(energies).all():
+            _require_values(chunk, first, "X", measured, f"the first sample has a value. {rule}")
+            raise ValueError("X is too large to square in double precision. Rescale it.")
+        if missing.any():
+            _refuse(~np.isnan(chunk) & missing, first, "X has a value", f", where the first sample has NaN. {rule}")
+    return measured, energies
 
 
 def _refuse(bad: np.ndarray, first: int, problem: str, explanation: str = "") -> None:
@@ -90,8 +97,8 @@ class Units:
     image_deviation: float
 
     @classmethod
-    def of(cls, data: np.ndarray, images: np.ndarray, measured: np.ndarray) -> "Units":
-        energies = sum(np.square(abs(chunk), dtype=float).sum((0, 2, 3), where=measured) for _, chunk in chunks(data))
+    def of(cls, data: np.ndarray, images: np.ndarray, allowed: np.ndarray | None) -> "Units":
+        measured, energies = _survey(data, allowed)
         sizes = np.sqrt(energies / (len(data) * measured.sum((1, 2)).clip(1)))
         mean = sum(chunk.sum(dtype=float) for _, chunk in chunks(images)) / images.size
         variance = sum(np.square(chunk.astype(float) - mean).sum() for _, chunk in chunks(images)) / images.size

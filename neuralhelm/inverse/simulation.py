@@ -94,6 +94,11 @@ def backgrounds(acquisition: Acquisition, scheme: str, dtype: torch.dtype, devic
     return side_by_side(lambda band: Background(acquisition, band, SCHEMES[scheme], dtype, device), bands)
 
 
+def highest_contrast(acquisition: Acquisition) -> float:
+    """The most that leaves enough pixels in a wavelength."""
+    return (acquisition.points_per_wavelength / _FEWEST_POINTS_PER_WAVELENGTH) ** 2 - 1
+
+
 def require_resolved(lowest: float, highest: float, acquisition: Acquisition) -> None:
     """Refuse contrasts that are no medium, and pixels that do not suit the wavelengths."""
     if lowest <= -1:

@@ -1,6 +1,5 @@
 """Training an imager: epochs of noisy batches, a running mean of the weights, and keeping the best of those."""
 
-import contextlib
 import copy
 import math
 from collections.abc import Iterator
@@ -16,7 +15,7 @@ from neuralhelm.inverse.imager import Imager
 from neuralhelm.inverse.networks.layers import Blocks
 from neuralhelm.inverse.networks.projection import Projection
 from neuralhelm.inverse.noise import Noise
-from neuralhelm.learning.loop import train, uninterrupted
+from neuralhelm.learning.loop import TrainingError, train, uninterrupted
 
 _WEIGHT_DECAY = 0.02
 # The running mean spans about this share of the steps so far, and at most this many.
@@ -24,7 +23,8 @@ _AVERAGED_SHARE, _MOST_AVERAGED = 0.05, 1000
 _CALIBRATION_SAMPLES = 32
 # Epochs of a small data set are too short to show whether it still learns.
 _FEWEST_STEPS_WITHOUT_GAIN = 500
-_SHORTEST_RUN = 0.25
+# No network that has learned anything, or nothing, has this standardised error.
+_DIVERGED = 1e3
 _SPLIT, _VALIDATION, _EPOCH = range(3)
 
 
@@ -70,13 +70,13 @@ class Trainer:
         self._precision = _quick_precision(self._device)
         self._steps = 0
         self._pending: list[torch.Tensor] = []
+        self._unfinished: torch.Tensor | None = None
 
         if isinstance(imager.network, Projection) and not history.losses:
             imager.network.calibrate(self._batch(self._training[:_CALIBRATION_SAMPLES], self._generator(_SPLIT))[0])
         self._network, self._mean = copy.deepcopy(imager.network), copy.deepcopy(imager.network)
 
     def run(self, max_time: float | None) -> None:
-        """Train for `max_time` seconds at most, but always for a moment, even if reading the data used them up."""
         epochs = self._settings.max_epochs
         self._history.best_validation_loss = self._validate() if self._history.losses else None
         try:
@@ -85,14 +85,16 @@ class Trainer:
                 lambda first_step: self._losses(),
                 learning_rate=self._settings.learning_rate,
                 max_steps=None if epochs is None else epochs * self._steps_per_epoch,
-                max_time=None if max_time is None else max(max_time, _SHORTEST_RUN),
+                max_time=max_time,
                 parameter_groups=self._parameter_groups(),
                 verbose=self._settings.verbose,
             )
+            self._finish_step()
         finally:
             if self._pending:
-                self._average()
                 self._end_epoch()
+        if not self._history.has_weights:
+            raise TrainingError("Training diverged: no weights gave a sound error. Lower the learning rate.")
 
     def _losses(self) -> Iterator[torch.Tensor]:
         settings, symmetries, idle_epochs = self._settings, self._imager.symmetries, 0
@@ -111,9 +113,9 @@ class Trainer:
                     [view.of_images(part) for view, part in zip(views, images.tensor_split(len(views)), strict=True)]
                 )
                 loss = self._loss(self._network, data, images)
-                self._pending.append(loss.detach())
+                self._unfinished = loss.detach()
                 yield loss
-                self._average()
+                self._finish_step()
             idle_epochs = 0 if self._end_epoch() else idle_epochs + 1
 
     def _batch(self, rows: np.ndarray, generator: torch.Generator) -> tuple[torch.Tensor, torch.Tensor]:
@@ -124,12 +126,17 @@ class Trainer:
         return noisy * self._measured, torch.from_numpy(images).to(self._device)
 
     def _loss(self, network: nn.Module, data: torch.Tensor, images: torch.Tensor) -> torch.Tensor:
-        with torch.autocast(self._device.type, self._precision) if self._precision else contextlib.nullcontext():
+        # Within an application's own autocast, a cache would keep the first step's weights for ever.
+        with torch.autocast(self._device.type, self._precision, enabled=bool(self._precision), cache_enabled=False):
             return F.mse_loss(network(data).float(), images)
 
     @torch.no_grad()
-    def _average(self) -> None:
-        self._steps += 1
+    def _finish_step(self) -> None:
+        """Count the step just taken, and add its weights to the running mean."""
+        if self._unfinished is None:
+            return
+        self._pending.append(self._unfinished)
+        self._steps, self._unfinished = self._steps + 1, None
         span = min(max(_AVERAGED_SHARE * self._steps, 1), _MOST_AVERAGED)
         for mean, parameter in zip(self._mean.parameters(), self._network.parameters(), strict=True):
             mean.lerp_(parameter, 1 / span)
@@ -137,10 +144,11 @@ class Trainer:
     def _end_epoch(self) -> bool:
         """Record it, and keep its weights if they are the best. Return whether they were."""
         history, loss = self._history, self._validate()
-        best = math.inf if history.best_validation_loss is None else history.best_validation_loss
-        is_best = loss is None or loss < best
+        training_loss = torch.stack(self._pending).mean().item()
+        best = _DIVERGED if history.best_validation_loss is None else history.best_validation_loss
+        is_best = training_loss < _DIVERGED and self._is_finite() if loss is None else loss < best
         with uninterrupted():
-            history.losses.append(torch.stack(self._pending).mean().item())
+            history.losses.append(training_loss)
             self._pending.clear()
             if loss is not None:
                 history.validation_losses.append(loss)
@@ -148,6 +156,9 @@ class Trainer:
                 self._imager.network.load_state_dict(self._mean.state_dict())
                 history.best_validation_loss, history.has_weights = loss, True
         return is_best
+
+    def _is_finite(self) -> bool:
+        return all(parameter.isfinite().all() for parameter in self._mean.parameters())
 
     @torch.no_grad()
     def _validate(self) -> float | None:

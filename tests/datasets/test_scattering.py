@@ -133,3 +133,11 @@ def test_too_many_samples_are_refused(tmp_path):
         make(count=10**12)
     with pytest.raises(OSError, match="GB free"):
         make(count=10**14, path=tmp_path)
+
+
+def test_a_rare_medium_that_is_too_slow_is_refused_before_any_is_simulated(tmp_path):
+    coarse = Acquisition(frequencies=4.5, n_sources=2, n_receivers=2, grid_size=24)
+    make(count=100, acquisition=coarse, random_state=0)
+    with pytest.raises(ValueError, match="too coarse"):
+        make(count=400, acquisition=coarse, random_state=0, path=tmp_path)
+    assert not any(tmp_path.iterdir())

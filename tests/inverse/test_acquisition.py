@@ -60,6 +60,7 @@ def test_it_cannot_be_changed():
         ({"source_type": "plane", "source_radius": 2}, "no position"),
         ({"grid_size": 1}, "at least 2"),
         ({"grid_size": 80.0}, "integer"),
+        ({"extent": 1000}, "unit of extent"),
         ({"radius": np.nan}, "finite"),
         ({"mask": np.ones((3, 80))}, "mask must have shape"),
         ({"mask": np.zeros((80, 80))}, "at least one"),

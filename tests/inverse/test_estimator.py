@@ -1,6 +1,8 @@
+import contextlib
 import pickle
 import time
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils import estimator_checks
 
-from neuralhelm import Acquisition, WideBandInverter, filtered_back_projection
+from neuralhelm import Acquisition, TrainingError, WideBandInverter, filtered_back_projection, simulate_scattering
 from neuralhelm.inverse import samples, training
 from neuralhelm.learning.weights import WeightFile
 
@@ -276,3 +278,67 @@ def test_fitted_on_a_gpu_it_loads_on_a_cpu(quick, squares, architecture, tmp_pat
     inverter.save(tmp_path / "a")
     loaded = WideBandInverter.load(tmp_path / "a", device="cpu")
     np.testing.assert_allclose(loaded.predict(squares[0]), inverter.predict(squares[0]), atol=1e-4)
+
+
+@contextlib.contextmanager
+def double_by_default():
+    torch.set_default_dtype(torch.float64)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+@pytest.mark.parametrize(
+    "setting", [torch.no_grad, torch.inference_mode, lambda: torch.autocast("cpu"), double_by_default]
+)
+def test_the_applications_torch_settings_do_not_matter(quick, squares, setting):
+    with setting():
+        assert quick(max_epochs=3).fit(*squares).score(*squares) > 0.7
+        assert quick(architecture="widebnet").fit(*squares).predict(squares[0][0]).shape == (24, 24)
+
+
+@pytest.mark.parametrize("fraction", [0, 0.2])
+@pytest.mark.parametrize("rate", [10, 1e12])
+def test_a_diverged_fit_says_so_and_leaves_the_last_model(trained, squares, rate, fraction):
+    inverter = pickle.loads(pickle.dumps(trained)).set_params(learning_rate=rate, validation_fraction=fraction)
+    with pytest.raises(TrainingError, match="learning rate"):
+        inverter.set_params(max_epochs=1, batch_size=3).fit(squares[0][:12], squares[1][:12])
+    np.testing.assert_array_equal(inverter.predict(squares[0][0]), trained.predict(squares[0][0]))
+
+
+def test_a_fit_that_fails_before_its_first_step_leaves_the_last_model(trained, squares, monkeypatch):
+    inverter = pickle.loads(pickle.dumps(trained))
+    monkeypatch.setattr(torch.Tensor, "backward", lambda loss: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        inverter.fit(*squares)
+    assert inverter.loss_curve_ == trained.loss_curve_
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda X, y: (X.conj(), y), "conjugated"),
+        (lambda X, y: (-X, y), "changes sign"),
+        (lambda X, y: (X[:, ::-1], y), "reversed"),
+        (lambda X, y: (X.swapaxes(2, 3), y), "swapped"),
+        (lambda X, y: (X, y.swapaxes(1, 2)), "transposed"),
+        (lambda X, y: (X, y[:, ::-1]), "upside down"),
+    ],
+)
+def test_a_mix_up_that_the_shapes_hide_is_named(quick, squares, change, message):
+    with pytest.warns(UserWarning, match=message):
+        quick().fit(*change(squares[0][:9], squares[1][:9]))
+
+
+def test_masked_data_and_boolean_images(quick, squares):
+    X, y = np.ma.array(squares[0][:9], mask=np.broadcast_to(np.eye(16), (9, 3, 16, 16))), squares[1][:9] > 0.1
+    assert quick().fit(X, y).score(X, y) == quick().fit(X.filled(np.nan), y + 0.0).score(X.data, y + 0.0)
+
+
+def test_a_file_of_format_1_still_gives_its_images():
+    inverter = WideBandInverter.load(Path(__file__).with_name("inverter_format_1.safetensors"))
+    y, x = inverter.acquisition.axes
+    contrast = 0.2 * ((abs(y[:, None] - 0.1) < 0.16) & (abs(x + 0.1) < 0.16))
+    image = inverter.predict(simulate_scattering(contrast, inverter.acquisition))
+    np.testing.assert_allclose(image[14, 4:16:3], [0.0287, 0.2122, 0.2671, 0.0774], atol=1e-3)

@@ -66,6 +66,11 @@ class Design:
             weights = sum(parameter.numel() for parameter in self.build(None).parameters())
         require_memory(_BYTES_PER_WEIGHT * weights, f"Training {self.architecture} with {weights:,} weights", device)
 
+    def build_on_cpu(self, seed: int) -> nn.Module:
+        """In single precision, whatever torch's defaults are."""
+        with torch.device("cpu"):
+            return self.build(torch.Generator().manual_seed(seed)).float()
+
     def build(self, generator: torch.Generator | None) -> nn.Module:
         """A new network of a completed design."""
         if self.architecture == "switchnet":

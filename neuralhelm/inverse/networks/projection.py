@@ -76,7 +76,9 @@ class Projection(nn.Module):
         """For each of the two finest levels, its cells' places and the bands that belong to it."""
         inputs = []
         for level in range(1, COARSEST + 1):
-            axes = (torch.linspace(-1, 1, n >> level, device=data.device) for n in self._padded_shape)
+            axes = (
+                torch.linspace(-1, 1, n >> level, dtype=torch.float32, device=data.device) for n in self._padded_shape
+            )
             y, x = torch.meshgrid(*axes, indexing="ij")
             inputs.append([torch.stack([y, x, y * y + x * x], 2).expand(len(data), -1, -1, -1)])
         for image, size, level in zip(self._project(data), self.sizes, self._levels, strict=True):
