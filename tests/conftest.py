@@ -1,9 +1,14 @@
 import contextlib
+import os
 
 import numpy as np
 import pytest
+import torch
 
 from neuralhelm.linalg.dispatch import plain_forms
+
+# Triton reads this when it is first imported, which torch may do at any time.
+os.environ["TRITON_INTERPRET"] = str(int(not torch.cuda.is_available()))
 
 
 @pytest.fixture

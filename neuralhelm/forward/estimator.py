@@ -1,5 +1,6 @@
 """The estimator for the forward problem: validation, conversion and fitted state."""
 
+import dataclasses
 import numbers
 import os
 import sys
@@ -24,9 +25,11 @@ from neuralhelm.forward.result import SolveResult
 from neuralhelm.forward.solver import Request, Solver
 from neuralhelm.learning.weights import WeightFile
 from neuralhelm.linalg.conversion import Columns, resolve_device
+from neuralhelm.linalg.cpu.simd import LANES
 from neuralhelm.linalg.dispatch import is_tracked, with_adjoint
 from neuralhelm.linalg.errors import ConvergenceError
 from neuralhelm.linalg.krylov import Ending
+from neuralhelm.linalg.memory import recycling
 from neuralhelm.linalg.system import System
 from neuralhelm.linalg.vectors import normalised, rescaled
 
@@ -69,7 +72,8 @@ class NeuralHelmholtzPreconditioner(BaseEstimator):
     Attributes
     ----------
     architecture_ : str
-        The method in use. Under ``"auto"``, it turns to ``"exact"`` when the cycle stalls.
+        The method in use. Under ``"auto"``, it turns to ``"exact"`` when the cycle stalls, or when one call brings
+        enough right-hand sides to pay for factoring.
     reason_ : str
         The method in words, and why it was chosen.
     grid_shape_ : tuple of int
@@ -254,6 +258,9 @@ class NeuralHelmholtzPreconditioner(BaseEstimator):
         guesses = None if x0 is None else Columns.of(x0, "x0", self.grid_shape_)
         if guesses and guesses.count != sources.count:
             raise ValueError(f"x0 must have the shape of b, {sources.shape}; its shape is {guesses.shape}.")
+        solver.prepare_for(sources.count)
+        if solver.kind is Kind.DISSECTION:
+            sources = dataclasses.replace(sources, fewest_at_once=LANES)
         histories: list[list[float]] = []
         endings: set[Ending] = set()
 
@@ -285,7 +292,7 @@ class NeuralHelmholtzPreconditioner(BaseEstimator):
                 bar.update(len(rhs))
                 yield turn(rescaled(outcome.x, to_user))
 
-        with tqdm(total=sources.count, desc="Solving", unit="source", disable=not self.verbose) as bar:
+        with tqdm(total=sources.count, desc="Solving", unit="source", disable=not self.verbose) as bar, recycling():
             x = sources.gather(solutions(bar))
         return SolveResult.of(x, histories, rtol, _advice(solver, endings))
 
@@ -295,7 +302,7 @@ class NeuralHelmholtzPreconditioner(BaseEstimator):
         return self._solver
 
     def _weights_in_use(self) -> WeightFile:
-        if self._fitted.weights is None or self.architecture_ == "exact":
+        if self._fitted.weights is None or not self._fitted.has_network:
             raise AttributeError(f"There is no network, because the matrix is solved by {self.reason_}.")
         return self._fitted.weights
 

@@ -4,7 +4,8 @@ import enum
 import itertools
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,6 +13,8 @@ import torch
 from neuralhelm.forward.losses import Example, Loss, require_no_worse
 from neuralhelm.forward.networks import (
     TWO_GRID,
+    Builder,
+    Network,
     cycle_builder,
     network_from,
     paper_builder,
@@ -26,8 +29,10 @@ from neuralhelm.forward.twogrid.layout import choose_layout
 from neuralhelm.forward.twogrid.network import SetupNetwork
 from neuralhelm.learning.loop import train
 from neuralhelm.learning.weights import WeightFile
-from neuralhelm.linalg.balancing import balance
+from neuralhelm.linalg.balancing import Balanced, balance
+from neuralhelm.linalg.cuda.graphs import Replayed
 from neuralhelm.linalg.direct import GridInverse, SparseInverse
+from neuralhelm.linalg.dispatch import use_triton
 from neuralhelm.linalg.equilibration import EvenInverse, EvenMatrix, evened
 from neuralhelm.linalg.krylov import Inverse
 from neuralhelm.linalg.memory import CPU, require_memory
@@ -130,41 +135,75 @@ def build_learned(
     verbose: bool = False,
 ) -> Learned:
     """Set a network up for a matrix. Unless told to `insist`, refuse one that the two-grid cycle is not meant for."""
-    balanced, nodes = balance(matrix, torch.complex64, device, approximately=True), math.prod(matrix.grid_shape)
-    copies = 8 if fine_tune_steps else 1
+    balanced, copies = balance(matrix, torch.complex64, device, approximately=True), 8 if fine_tune_steps else 1
     with torch.no_grad(), torch.autocast(device.type, enabled=False):
         if architecture == TWO_GRID:
-            layout = choose_layout(balanced)
-            if layout.objection and not insist:
-                raise UnsuitableError(layout.objection)
-            # The Krylov basis and the smoother's planes on the fine grid, the network's work on the coarse one.
-            require_memory(copies * (220 * nodes + 900 * math.prod(layout.coarse_shape)), "The two-grid cycle", device)
-            weights = weights or shipped_weights(TWO_GRID)
-            network = network_from(weights).to(device)
-            assert isinstance(network, SetupNetwork)
-            build, summary, departures = cycle_builder(network, Coarsening(balanced, layout)), layout.summary, []
+            ready = _prepare_cycle(balanced, weights, device, copies, insist)
         else:
-            medium = Medium.of(balanced)
-            weights = weights or shipped_weights(shipped_name(architecture, medium.points_per_wavelength))
-            network = network_from(weights).to(device)
-            assert isinstance(network, PaperNetwork)
-            require_memory(220 * nodes + copies * network.bytes_for(nodes), f"The network {architecture}", device)
-            trained_points = network.configuration.points_per_wavelength
-            build, departures = paper_builder(network, medium, balanced.scaling), medium.departures(trained_points)
-            summary = f"its weights are for {trained_points:g} points per wavelength"
-
-        example = Example(matrix.to(device), build)
+            ready = _prepare_paper_network(balanced, architecture, weights, device, copies)
+        example, weights, summary = Example(matrix.to(device), ready.build), ready.weights, ready.summary
         if fine_tune_steps:
-            loss, rng = Loss.for_network(network), np.random.default_rng(0)
-            stream = (loss(example, rng) for _ in itertools.count())
-            history = train(
-                network, lambda _: stream, learning_rate=FINE_TUNING_RATE, max_steps=fine_tune_steps, verbose=verbose
-            )
-            require_no_worse(history)
-            # A network that halves the residual has learned what was new to it.
-            learned = "; ".join(departures) if history[-1] < math.log(0.5) else ""
-            weights = weights_of(network, {"start": "weights", "steps": str(fine_tune_steps), "learned": learned})
+            weights = _fine_tune(ready, example, fine_tune_steps, verbose)
             summary += "; fine-tuned on this matrix"
-        departures = [each for each in departures if each not in weights.notes.get("learned", "")]
-        network.requires_grad_(False)
-        return Learned(Method(build(), example.matrix, device), weights, summary, departures)
+        departures = [each for each in ready.departures if each not in weights.notes.get("learned", "")]
+        ready.network.requires_grad_(False)
+        inverse = ready.build()
+        if architecture == TWO_GRID and device.type == "cuda" and use_triton(balanced.stencil.coefficients):
+            inverse = Replayed(inverse)
+        return Learned(Method(inverse, example.matrix, device), weights, summary, departures)
+
+
+class _Prepared(NamedTuple):
+    """A network, and the analysis of a matrix from which it builds an inverse."""
+
+    network: Network
+    build: Builder
+    weights: WeightFile
+    summary: str
+    departures: list[str]
+
+
+def _prepare_cycle(
+    balanced: Balanced, weights: WeightFile | None, device: torch.device, copies: int, insist: bool
+) -> _Prepared:
+    layout, nodes = choose_layout(balanced), math.prod(balanced.stencil.grid_shape)
+    if layout.objection and not insist:
+        raise UnsuitableError(layout.objection)
+    # The Krylov basis and the smoother's planes on the fine grid, the network's work on the coarse one.
+    require_memory(copies * (220 * nodes + 900 * math.prod(layout.coarse_shape)), "The two-grid cycle", device)
+    network = _shipped_cycle_network(device) if weights is None and copies == 1 else None
+    weights = weights or shipped_weights(TWO_GRID)
+    network = network or network_from(weights).to(device)
+    assert isinstance(network, SetupNetwork)
+    return _Prepared(network, cycle_builder(network, Coarsening(balanced, layout)), weights, layout.summary, [])
+
+
+@cache
+def _shipped_cycle_network(device: torch.device) -> Network:
+    """One copy serves every fit that does not train it."""
+    return network_from(shipped_weights(TWO_GRID)).to(device)
+
+
+def _prepare_paper_network(
+    balanced: Balanced, architecture: str, weights: WeightFile | None, device: torch.device, copies: int
+) -> _Prepared:
+    medium, nodes = Medium.of(balanced), math.prod(balanced.stencil.grid_shape)
+    weights = weights or shipped_weights(shipped_name(architecture, medium.points_per_wavelength))
+    network = network_from(weights).to(device)
+    assert isinstance(network, PaperNetwork)
+    require_memory(220 * nodes + copies * network.bytes_for(nodes), f"The network {architecture}", device)
+    points = network.configuration.points_per_wavelength
+    summary = f"its weights are for {points:g} points per wavelength"
+    return _Prepared(
+        network, paper_builder(network, medium, balanced.scaling), weights, summary, medium.departures(points)
+    )
+
+
+def _fine_tune(ready: _Prepared, example: Example, steps: int, verbose: bool) -> WeightFile:
+    loss, rng = Loss.for_network(ready.network), np.random.default_rng(0)
+    stream = (loss(example, rng) for _ in itertools.count())
+    history = train(ready.network, lambda _: stream, learning_rate=FINE_TUNING_RATE, max_steps=steps, verbose=verbose)
+    require_no_worse(history)
+    # A network that halves the residual has learned what was new to it.
+    learned = "; ".join(ready.departures) if history[-1] < math.log(0.5) else ""
+    return weights_of(ready.network, {"start": "weights", "steps": str(steps), "learned": learned})

@@ -1,5 +1,6 @@
 """Solving with the quickest method that works, and moving on to the next when it does not."""
 
+import contextlib
 import math
 import threading
 from collections.abc import Callable
@@ -15,7 +16,7 @@ from neuralhelm.forward.networks import TWO_GRID
 from neuralhelm.learning.weights import WeightFile
 from neuralhelm.linalg.conversion import resolve_device
 from neuralhelm.linalg.krylov import Ending, Outcome, solve_iteratively
-from neuralhelm.linalg.memory import empty, require_memory
+from neuralhelm.linalg.memory import empty, recycling, require_memory
 from neuralhelm.linalg.operator import InverseOperator
 from neuralhelm.linalg.stencil import Stencil
 from neuralhelm.linalg.system import System
@@ -27,6 +28,11 @@ _SMALL, _NARROW = 200 * 200, 32
 _STALLED_RATE = 0.6
 # No method can be blamed for meeting the matrix's rounding level below this.
 _ACCURATE_ENOUGH = 1e-7
+
+
+def sources_worth_factoring(size: int) -> float:
+    """Right-hand sides on `size` unknowns from which factoring beats the cycle, as measured on a CPU."""
+    return 10 * (size / 1e6) ** 0.25
 
 
 @dataclass(frozen=True)
@@ -45,7 +51,7 @@ class Solver:
 
     def __init__(self, system: System, request: Request) -> None:
         self.system, self.weights, self.kind, self.reason = system, request.weights, Kind.LEARNED, ""
-        self.is_singular, self._is_trusted = False, False
+        self.is_singular, self._is_trusted, self.has_network = False, False, False
         self.departures: list[str] = []
         self._learned = TWO_GRID if request.architecture in ("auto", "exact") else request.architecture
         self._device, self._may_move_on = request.device, request.architecture in ("auto", "exact")
@@ -97,6 +103,7 @@ class Solver:
                 max_iter=max_iter - (outcome.iterations if outcome else 0),
                 slowest_rate=_STALLED_RATE if is_watched else math.inf,
                 stationary=stationary,
+                is_exact=self.kind is not Kind.LEARNED,
                 report=report,
             )
             guess = None if x0 is None else x0.to(method.device)
@@ -107,6 +114,14 @@ class Solver:
             if not self._move_on(method, f"{self.kind.value} stalled") and self.kind is not Kind.LEARNED:
                 return outcome
             x0 = outcome.x
+
+    def prepare_for(self, count: int) -> None:
+        """Factor the matrix if that solves `count` right-hand sides sooner, and fits in memory."""
+        with self._lock:
+            is_cycle = self.kind is Kind.LEARNED and self._may_move_on and self.method.device.type == "cpu"
+            if is_cycle and count >= sources_worth_factoring(self.system.size):
+                with contextlib.suppress(MemoryError):
+                    self._use_exact(Kind.DISSECTION, f"that is quicker for {count} right-hand sides")
 
     def operator(self) -> InverseOperator:
         """An operator never changes once it is handed out, so the cycle has to prove itself first."""
@@ -155,13 +170,13 @@ class Solver:
             self.system.matrix, self._learned, self.weights, resolve_device(self._device), **options
         )
         self._method, self.weights, self.departures = learned.method, learned.weights, learned.departures
-        self.reason = self.reason or learned.summary
+        self.reason, self.has_network = self.reason or learned.summary, True
 
     def _use_exact(self, kind: Kind, reason: str) -> None:
         """Take the first exact method from `kind` on that solves a trial source."""
         while True:
             method = build_exact(kind, self.system, resolve_device(self._device))
-            if (residual := self._probe(method, 1e-6, 3)) <= 1e-6 or kind.fallback is None:
+            if (residual := self._probe(method, 1e-6, 3, is_exact=True)) <= 1e-6 or kind.fallback is None:
                 break
             del method
             kind, reason = kind.fallback, f"{kind.value} was not accurate enough"
@@ -178,13 +193,18 @@ class Solver:
                     self.reason += "; a more exact method does not fit in memory"
             return self._method is not failed
 
-    def _probe(self, method: Method, rtol: float, max_iter: int) -> float:
+    @recycling()
+    def _probe(self, method: Method, rtol: float, max_iter: int, *, is_exact: bool = False) -> float:
         """The residual left on a fixed noise, with every row counting alike."""
         rng, noise = np.random.default_rng(0), empty((1, *method.matrix.grid_shape), torch.complex128)
         # Drawing every number would take as long as an iteration; a period that is prime does as well.
-        noise.numpy().flat[:] = np.exp(2j * np.pi * rng.random(min(self.system.size, 65521)))
+        period, values = np.exp(2j * np.pi * rng.random(min(self.system.size, 65521))), noise.numpy().reshape(-1)
+        for first in range(0, len(values), len(period)):
+            values[first : first + len(period)] = period[: len(values) - first]
         matrix, inverse = method.with_even_rows or (method.matrix, method.inverse)
-        outcome = solve_iteratively(matrix, inverse, noise.to(method.device), rtol=rtol, max_iter=max_iter)
+        outcome = solve_iteratively(
+            matrix, inverse, noise.to(method.device), rtol=rtol, max_iter=max_iter, is_exact=is_exact
+        )
         return outcome.histories[0][-1]
 
 

@@ -73,12 +73,9 @@ def balance(matrix: Stencil, dtype: torch.dtype, device: torch.device, *, approx
     if not (all_free := free.all()) and len(zero_rows := np.flatnonzero(~free & (planes[centre] == 0))):
         raise SingularMatrixError(f"The matrix is singular: row {zero_rows[0]} is all zeros.")
 
-    opposite = np.array(
-        [matrix.offsets.index((-y, -x)) if (-y, -x) in matrix.offsets else -1 for y, x in matrix.offsets]
-    )
     scaled = empty(planes.shape, dtype)
     for factors, tolerance in _candidate_factors(matrix, free, _SYMMETRIC_BELOW[dtype], approximately):
-        arrays = matrix.offset_array, opposite, planes, factors, scaled.numpy()
+        arrays = matrix.offset_array, matrix.opposite, planes, factors, not all_free, scaled.numpy()
         asymmetry = max(in_parallel(kernels.scale_rows, shape[0], *arrays, work=planes.size))
         if asymmetry <= tolerance:
             break

@@ -27,7 +27,9 @@ def resolve_device(device: Any) -> torch.device:
         raise ValueError(f'device must be "auto", "cpu", "cuda" or such as "cuda:1"; got {device!r}.')
     if chosen.type == "cuda" and (chosen.index or 0) >= torch.cuda.device_count():
         raise ValueError(f'device is {device!r}, but torch sees {torch.cuda.device_count()} CUDA devices. Use "auto".')
-    return chosen
+    if chosen.type == "cuda":
+        return torch.device("cuda", torch.cuda.current_device()) if chosen.index is None else chosen
+    return torch.device("cpu")
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class Columns:
     values: np.ndarray | torch.Tensor
     shape: tuple[int, ...]
     grid_shape: tuple[int, int]
+    fewest_at_once: int = 1
 
     @classmethod
     def of(cls, data: Any, name: str, grid_shape: tuple[int, int]) -> "Columns":
@@ -63,14 +66,16 @@ class Columns:
         return self.values.shape[1]
 
     def groups(self) -> Iterator[slice]:
-        step = max(1, _NUMBERS_AT_ONCE // len(self.values))
+        step = max(self.fewest_at_once, _NUMBERS_AT_ONCE // len(self.values))
         return (slice(first, first + step) for first in range(0, self.count, step))
 
     def read(self, group: slice, device: torch.device) -> torch.Tensor:
-        """A fresh complex128 copy of some columns, as fields (k, ny, nx)."""
+        """Some columns as complex128 fields (k, ny, nx), which may share the user's memory."""
         part = self.values[:, group].T
         if isinstance(part, torch.Tensor):
             fields = empty(part.shape, torch.complex128, device).copy_(part)
+        elif part.dtype == complex and part.flags.carray and min(part.strides) > 0:
+            fields = torch.from_numpy(part)
         else:
             fields = empty(part.shape, torch.complex128)
             fields.numpy()[:] = part

@@ -1,6 +1,7 @@
 """The choice between a primitive's plain torch form and its tuned one."""
 
 import contextlib
+import os
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
@@ -31,6 +32,15 @@ def is_tracked(*tensors: torch.Tensor | None) -> bool:
 def use_cpu_kernel(first: torch.Tensor, *others: torch.Tensor | None) -> bool:
     """Whether a primitive on these tensors should run in numba."""
     return first.is_cpu and not _plain.get() and not is_tracked(first, *others)
+
+
+def use_triton(first: torch.Tensor, *others: torch.Tensor | None) -> bool:
+    """Whether a primitive that does not run in numba should run in Triton.
+
+    The kernels have run only in Triton's interpreter, so they are off unless the variable NEURALHELM_TRITON is 1.
+    """
+    can_run = first.is_cuda or os.environ.get("TRITON_INTERPRET") == "1"
+    return can_run and os.environ.get("NEURALHELM_TRITON") == "1" and not is_tracked(first, *others)
 
 
 def as_array(tensor: torch.Tensor) -> np.ndarray:

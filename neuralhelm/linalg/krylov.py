@@ -78,22 +78,31 @@ def solve_iteratively(
     max_iter: int,
     slowest_rate: float = math.inf,
     stationary: bool = False,
+    is_exact: bool = False,
     report: Callable[[float], None] | None = None,
 ) -> Outcome:
     """Solve ``matrix x = b`` for complex128 fields (k, ny, nx) with entries near one, or all zero.
 
     `transposed` is passed on to `inverse`. A system counts as stalled once its residual falls by no more than
-    `slowest_rate` an iteration. With `stationary`, each step is ``x += inverse(residual)`` as it stands.
+    `slowest_rate` an iteration. With `stationary`, each step is ``x += inverse(residual)`` as it stands. An inverse
+    that `is_exact` is first simply applied, which mostly ends the matter.
     """
     size_of_b, dtype, x = norms(b), inverse.dtype, x0
     is_zero = size_of_b == 0
     size_of_b[is_zero] = 1
 
     def true_residual(x: torch.Tensor | None) -> tuple[torch.Tensor, np.ndarray]:
-        residual, size = combine(
-            [b if x is None else matrix.apply(x, base=b, sign=-1)], np.ones((len(b), 1)), dtype=dtype
-        )
+        residual = b if x is None else matrix.apply(x, base=b, sign=-1)
+        if dtype == residual.dtype:
+            return residual, norms(residual) / size_of_b
+        residual, size = combine([residual], np.ones((len(b), 1)), dtype=dtype)
         return residual, size / size_of_b
+
+    if is_exact and x is None and max_iter and not is_zero.any():
+        x = inverse.apply(b, transposed)
+        if np.all((checked := true_residual(x)[1]) <= rtol):
+            return Outcome(x, [Ending.CONVERGED] * len(b), [[1.0, value] for value in checked.tolist()])
+        x = None
 
     residual, checked = true_residual(x)
     if x is not None and (is_useless := is_zero | ~(checked <= 1)).any():

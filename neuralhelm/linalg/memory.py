@@ -1,6 +1,10 @@
 """Allocation, and refusing jobs that would not fit."""
 
-from collections.abc import Sequence
+import contextlib
+import math
+import weakref
+from collections.abc import Iterator, Sequence
+from contextvars import ContextVar
 from pathlib import Path
 
 import numpy as np
@@ -48,11 +52,39 @@ def require_memory(needed: float, job: str, device: torch.device = CPU) -> None:
         )
 
 
+class _Spares:
+    """Buffers that are no longer in use, by size."""
+
+    def __init__(self) -> None:
+        self.by_size: dict[int, list[np.ndarray]] = {}
+
+
+_spares: ContextVar[_Spares | None] = ContextVar("spares", default=None)
+
+
+@contextlib.contextmanager
+def recycling() -> Iterator[None]:
+    """Within this block `empty` reuses what has been freed, since a fresh page takes longer to clear than to fill."""
+    token = _spares.set(_spares.get() or _Spares())
+    try:
+        yield
+    finally:
+        _spares.reset(token)
+
+
+def _give_back(owner: "weakref.ref[_Spares]", raw: np.ndarray) -> None:
+    if spares := owner():
+        spares.by_size.setdefault(len(raw), []).append(raw)
+
+
 def empty(shape: Sequence[int], dtype: torch.dtype, device: torch.device = CPU) -> torch.Tensor:
     """Like `torch.empty`. Large CPU arrays come from NumPy, whose huge pages are several times quicker to touch."""
-    size = int(np.prod(shape)) * dtype.itemsize
+    size = math.prod(shape) * dtype.itemsize
     if device.type != "cpu" or size < 2**20:
         return torch.empty(tuple(shape), dtype=dtype, device=device)
-    raw = np.empty(size + 64, np.uint8)
-    start = -raw.ctypes.data % 64
-    return torch.from_numpy(raw[start : start + size]).view(dtype).view(tuple(shape))
+    spares = _spares.get()
+    raw = free.pop() if spares and (free := spares.by_size.get(size + 64)) else np.empty(size + 64, np.uint8)
+    aligned = raw[-raw.ctypes.data % 64 :][:size]
+    if spares:
+        weakref.finalize(aligned, _give_back, weakref.ref(spares), raw)
+    return torch.from_numpy(aligned).view(dtype).view(tuple(shape))

@@ -6,6 +6,7 @@ from scipy.sparse.linalg import LinearOperator
 
 from neuralhelm.linalg.conversion import Columns
 from neuralhelm.linalg.krylov import Inverse
+from neuralhelm.linalg.memory import recycling
 from neuralhelm.linalg.system import System
 from neuralhelm.linalg.vectors import normalised, rescaled
 
@@ -43,6 +44,7 @@ class InverseOperator(LinearOperator):
         )
         return result.real.copy() if is_real else result
 
+    @recycling()
     def _invert(self, fields: torch.Tensor, transposed: bool) -> torch.Tensor:
         scaled, sizes = normalised(fields, "The vector given to the preconditioner", self._inverse.dtype)
         return rescaled(self._inverse.apply(scaled, transposed), sizes / self._unit)

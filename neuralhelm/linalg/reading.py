@@ -21,22 +21,28 @@ def read_stencil(
 
     Without `grid_shape`, the grid is the one on which the stencil is most compact.
     """
-    size = matrix.shape[0]
-    arrays = matrix.indptr, matrix.indices, matrix.data
+    size, step = matrix.shape[0], _sampling_step(matrix.shape[0])
+    arrays = tuple(map(np.ascontiguousarray, (matrix.indptr, matrix.indices, matrix.data)))
     for shape in [grid_shape] if grid_shape else _likely_shapes(size, arrays):
-        used = np.any(in_parallel(kernels.find_slots, size, 1, *shape, *arrays, work=matrix.nnz), axis=0)
-        if used[kernels.TOO_FAR]:
-            continue
-        offsets = _offsets(used)
-        require_memory(16 * len(offsets) * size, f"Reading a matrix on a {shape[0]} x {shape[1]} grid")
-        # Stored zeros may lie anywhere; they are added to the first plane.
-        plane_of_slot = np.zeros(len(used), np.intp)
-        for plane, (dy, dx) in enumerate(offsets):
-            plane_of_slot[(dy + kernels.MAX_REACH) * kernels.SPAN + dx + kernels.MAX_REACH] = plane
-        planes = empty((len(offsets), *shape), torch.complex128)
-        in_parallel(kernels.fill_planes, shape[0], *arrays, factor, plane_of_slot, planes.numpy(), work=matrix.nnz)
-        return Stencil(offsets, planes)
+        # A sample of the rows nearly always shows every offset, and saves a pass over the matrix.
+        for used in (kernels.find_slots(0, size, each, *shape, *arrays) for each in (step, 1)):
+            if used[kernels.TOO_FAR]:
+                break
+            offsets = _offsets(used)
+            require_memory(16 * len(offsets) * size, f"Reading a matrix on a {shape[0]} x {shape[1]} grid")
+            stencil = Stencil(offsets, empty((len(offsets), *shape), torch.complex128))
+            targets = stencil.offset_array, stencil.coefficients.numpy()
+            if all(in_parallel(kernels.fill_planes, shape[0], *arrays, factor, *targets, work=matrix.nnz)):
+                return stencil
     return None
+
+
+def _sampling_step(size: int) -> int:
+    """One that shares no factor with the size visits all columns of the grid alike, its edges too."""
+    step = max(1, size // _SAMPLED_NODES)
+    while math.gcd(step, size) > 1:
+        step += 1
+    return step
 
 
 def _offsets(used: np.ndarray) -> tuple[Offset, ...]:
@@ -48,11 +54,7 @@ def _likely_shapes(size: int, arrays: tuple[np.ndarray, ...]) -> list[tuple[int,
     """The best few grids for a sample of the rows."""
     trials = np.arange(1, math.isqrt(size) + 1)
     divisors = trials[size % trials == 0].tolist()
-    # A step that shares no factor with the size visits all columns of the grid alike, its edges too.
-    step = max(1, size // _SAMPLED_NODES)
-    while math.gcd(step, size) > 1:
-        step += 1
-    ranked = []
+    step, ranked = _sampling_step(size), []
     for ny in {*divisors, *(size // divisor for divisor in divisors)}:
         used = kernels.find_slots(0, size, step, ny, size // ny, *arrays)
         if not used[kernels.TOO_FAR]:

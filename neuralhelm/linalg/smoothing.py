@@ -7,7 +7,7 @@ import torch
 
 from neuralhelm.linalg.cpu import smoothing as kernels
 from neuralhelm.linalg.cpu.runtime import in_parallel
-from neuralhelm.linalg.dispatch import as_array, is_tracked, use_cpu_kernel
+from neuralhelm.linalg.dispatch import as_array, is_tracked, use_cpu_kernel, use_triton
 from neuralhelm.linalg.memory import empty
 from neuralhelm.linalg.stencil import Stencil
 
@@ -26,24 +26,36 @@ class Smoother:
 
     def start(self, rhs: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """Smooth from zero; return the result and its residual. Fields are (k, ny, nx)."""
-        if use_cpu_kernel(rhs, self.weights):
+        if self._suits_kernel(rhs):
             out, residual = empty(rhs.shape, rhs.dtype), empty(rhs.shape, rhs.dtype)
             self._run_kernel(rhs, True, rhs, out, residual)
             return out, residual
-        out = self._sweep(rhs, self._step(0) * rhs, first=1)
+        out = self._sweep(rhs, None)
         return out, self.stencil.apply(out, base=rhs, sign=-1)
 
     def improve(self, rhs: torch.Tensor, guess: torch.Tensor) -> torch.Tensor:
         """Smooth from `guess`."""
-        if use_cpu_kernel(rhs, self.weights, guess):
+        if self._suits_kernel(rhs, guess):
             out = empty(rhs.shape, rhs.dtype)
             self._run_kernel(rhs, False, guess, out, out)
             return out
-        return self._sweep(rhs, guess, first=0)
+        return self._sweep(rhs, guess)
 
-    def _sweep(self, rhs: torch.Tensor, guess: torch.Tensor, first: int) -> torch.Tensor:
-        for sweep in range(first, len(self.weights)):
-            guess = torch.addcmul(guess, self._step(sweep), self.stencil.apply(guess, base=rhs, sign=-1))
+    def _suits_kernel(self, rhs: torch.Tensor, guess: torch.Tensor | None = None) -> bool:
+        return use_cpu_kernel(rhs, self.weights, guess) and rhs.shape[2] >= kernels.NARROWEST
+
+    def _sweep(self, rhs: torch.Tensor, guess: torch.Tensor | None) -> torch.Tensor:
+        for index, weights in enumerate(self.weights):
+            if use_triton(rhs, weights, guess):
+                from neuralhelm.linalg.cuda.stencil import sweep
+
+                steps = self.jacobi, weights, self.weight_rows
+                guess = sweep(self.stencil.offset_tensor, self.stencil.coefficients, steps, rhs, guess)
+            elif guess is None:
+                guess = self._step(index) * rhs
+            else:
+                guess = torch.addcmul(guess, self._step(index), self.stencil.apply(guess, base=rhs, sign=-1))
+        assert guess is not None
         return guess
 
     def _step(self, sweep: int) -> torch.Tensor:
@@ -60,7 +72,12 @@ class Smoother:
     def _run_kernel(
         self, rhs: torch.Tensor, from_zero: bool, guess: torch.Tensor, out: torch.Tensor, residual: torch.Tensor
     ) -> None:
-        stencil = self.stencil.offset_array, as_array(self.stencil.coefficients), self.stencil.reach[0]
+        stencil = (
+            self.stencil.offset_array,
+            self.stencil.row_starts,
+            as_array(self.stencil.coefficients),
+            self.stencil.reach[0],
+        )
         steps = map(as_array, (self.jacobi, self.weights, self.weight_rows))
         fields = as_array(rhs), from_zero, as_array(guess), out.numpy(), residual.numpy()
         in_parallel(kernels.sweep_rows, rhs.shape[1], *stencil, *steps, *fields, work=rhs.numel() * len(self.weights))

@@ -9,7 +9,7 @@ import torch
 
 from neuralhelm.linalg.cpu import stencil as kernels
 from neuralhelm.linalg.cpu.runtime import in_parallel
-from neuralhelm.linalg.dispatch import as_array, is_tracked, use_cpu_kernel, with_adjoint
+from neuralhelm.linalg.dispatch import as_array, is_tracked, use_cpu_kernel, use_triton, with_adjoint
 from neuralhelm.linalg.memory import empty, require_memory
 
 Offset = tuple[int, int]
@@ -23,7 +23,7 @@ class Stencil:
     """``coefficients[k, y, x]`` couples node (y, x) to the node ``offsets[k]`` away.
 
     Neighbours wrap around both axes. On an axis that is not periodic, the coefficients that would reach past the edge
-    are zero. Offsets are distinct and include (0, 0); coefficients are complex.
+    are zero. Offsets are distinct and include (0, 0); coefficients are complex, and do not change once in use.
     """
 
     offsets: tuple[Offset, ...]
@@ -41,9 +41,39 @@ class Stencil:
     def diagonal(self) -> torch.Tensor:
         return self.coefficients[self.offsets.index((0, 0))]
 
+    def inverse_diagonal(self) -> torch.Tensor:
+        """The reciprocal of each entry of the diagonal, with zero for zero."""
+        if not use_cpu_kernel(self.coefficients):
+            return self.diagonal.reciprocal().nan_to_num_(0, 0, 0)
+        out = empty(self.grid_shape, self.coefficients.dtype)
+        in_parallel(kernels.invert_entries, out.numel(), as_array(self.diagonal), out.numpy(), work=out.numel())
+        return out
+
     @cached_property
     def offset_array(self) -> np.ndarray:
         return np.array(self.offsets, np.intp)
+
+    @cached_property
+    def offset_tensor(self) -> torch.Tensor:
+        return torch.tensor(self.offsets, dtype=torch.int32, device=self.coefficients.device)
+
+    @cached_property
+    def opposite(self) -> np.ndarray:
+        """The plane of each offset's negative, or -1."""
+        return np.array([self.offsets.index((-y, -x)) if (-y, -x) in self.offsets else -1 for y, x in self.offsets])
+
+    @cached_property
+    def row_starts(self) -> np.ndarray:
+        """Where CPU kernels read each row of each plane, as flat indices of shape (ny, plane).
+
+        Most couplings repeat, from row to row or by symmetry. Reading each once saves much of the memory traffic.
+        """
+        planes = as_array(self.coefficients)
+        starts = np.empty((planes.shape[1], len(planes)), np.intp)
+        in_parallel(
+            kernels.find_row_starts, len(starts), self.offset_array, self.opposite, planes, starts, work=planes.size
+        )
+        return starts
 
     @property
     def reach(self) -> tuple[int, int]:
@@ -88,10 +118,20 @@ class Stencil:
         dtype = dtype or fields.dtype
         if use_cpu_kernel(fields, self.coefficients, base):
             out = empty(fields.shape, dtype)
-            arrays = as_array(self.coefficients), as_array(fields), sign, None if base is None else as_array(base)
+            arrays = (
+                self.row_starts,
+                as_array(self.coefficients),
+                as_array(fields),
+                sign,
+                None if base is None else as_array(base),
+            )
             work = len(self.offsets) * fields.numel()
             in_parallel(kernels.apply_rows, fields.shape[1], self.offset_array, *arrays, out.numpy(), work=work)
             return out
+        if use_triton(fields, self.coefficients, base):
+            from neuralhelm.linalg.cuda.stencil import apply
+
+            return apply(self.offset_tensor, self.coefficients, fields, sign, base, dtype)
         if is_tracked(fields) and use_cpu_kernel(self.coefficients):
             product = with_adjoint(self.apply, self._adjoint.apply, fields)
         else:

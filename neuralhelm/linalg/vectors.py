@@ -8,10 +8,11 @@ import torch
 
 from neuralhelm.linalg.cpu import vectors as kernels
 from neuralhelm.linalg.cpu.runtime import in_parallel
-from neuralhelm.linalg.dispatch import as_array, use_cpu_kernel
+from neuralhelm.linalg.dispatch import as_array, use_cpu_kernel, use_triton
 from neuralhelm.linalg.memory import empty
 
 MAX_BASIS = 11
+_NEAR_ONE = 1e4
 
 
 def inner_products(basis: Sequence[torch.Tensor], vectors: torch.Tensor) -> np.ndarray:
@@ -20,6 +21,10 @@ def inner_products(basis: Sequence[torch.Tensor], vectors: torch.Tensor) -> np.n
         size, work = vectors[0].numel(), len(basis) * vectors.numel()
         parts = in_parallel(kernels.inner_products, size, _padded(basis), len(basis), _rows(vectors), work=work)
         return np.sum(parts, axis=0)
+    if use_triton(vectors):
+        from neuralhelm.linalg.cuda import vectors as fused
+
+        return fused.inner_products(basis, vectors).numpy(force=True)
     wide = vectors.flatten(1).to(torch.complex128)
     return torch.stack([(member.flatten(1).conj() * wide).sum(1) for member in basis], 1).numpy(force=True)
 
@@ -38,6 +43,11 @@ def combine(
         arrays = _padded(basis), factors, None if base is None else _rows(base), _rows(out)
         squares = in_parallel(kernels.combine, out[0].numel(), *arrays, work=len(basis) * out.numel())
         return out, np.sqrt(np.sum(squares, axis=0))
+    if use_triton(basis[0]):
+        from neuralhelm.linalg.cuda import vectors as fused
+
+        out, sizes = fused.combine(basis, torch.from_numpy(factors).to(basis[0].device), base, dtype)
+        return out, sizes.numpy(force=True)
     result = torch.zeros_like(basis[0], dtype=torch.complex128) if base is None else base.to(torch.complex128)
     for member, factor in zip(basis, torch.from_numpy(factors).to(result.device).T, strict=True):
         result = result + factor.view(-1, *[1] * (member.ndim - 1)) * member
@@ -57,13 +67,15 @@ def power_of_two_near(sizes: np.ndarray) -> np.ndarray:
 def normalised(
     vectors: torch.Tensor, name: str, dtype: torch.dtype = torch.complex128
 ) -> tuple[torch.Tensor, np.ndarray]:
-    """The vectors divided by powers of two that bring their entries near one, and those powers."""
+    """The vectors divided by powers of two that bring their entries near one, and those powers. It may not copy."""
     sizes = norms(vectors) / math.sqrt(vectors[0].numel())
     if not np.all((sizes > 1e-140) & (sizes < 1e140)):
         # The squares may have left the range although the entries have not.
         sizes = torch.view_as_real(vectors).flatten(1).abs().amax(1).numpy(force=True)
         if not np.isfinite(sizes).all():
             raise ValueError(f"{name} holds NaN or infinity.")
+    if dtype == vectors.dtype and np.all((sizes > 1 / _NEAR_ONE) & (sizes < _NEAR_ONE)):
+        return vectors, np.ones_like(sizes)
     sizes = power_of_two_near(sizes)
     return rescaled(vectors, 1 / sizes, dtype), sizes
 

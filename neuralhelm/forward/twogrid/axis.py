@@ -6,7 +6,7 @@ in a wide cell, and at each line beside a one-node cell, because deep in a PML e
 A tridiagonal matrix on the lines is held as a column of three diagonals (lower, main, upper), one after the other.
 """
 
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TypeVar
 
 import numpy as np
@@ -33,11 +33,24 @@ def _sparse(shape: tuple[int, int], *entries: tuple[np.ndarray, np.ndarray, np.n
     return sp.csr_array((values.astype(float), (rows, columns)), shape=shape)
 
 
-class Axis:
-    """The kept `lines` of an axis with cells up to `ratio` wide, for waves that turn by up to `band` a node."""
+def _settled(matrix: sp.csr_array) -> sp.csr_array:
+    """In the form that SciPy never reorders in place, so that threads can share it."""
+    matrix.sum_duplicates()
+    return matrix
 
-    def __init__(self, lines: np.ndarray, ratio: int, band: float) -> None:
-        self.lines, self.ratio, self.band = lines, ratio, band
+
+@lru_cache(maxsize=8)
+def axis_with(lines: tuple[int, ...], ratio: int) -> "Axis":
+    """Axes recur, within a square grid and from one medium to the next, and their operators are slow to build."""
+    return Axis(np.array(lines), ratio)
+
+
+class Axis:
+    """The kept `lines` of an axis with cells up to `ratio` wide."""
+
+    def __init__(self, lines: np.ndarray, ratio: int) -> None:
+        self.lines, self.ratio = lines, ratio
+        self._galerkin: dict[int, sp.csr_array] = {}
         self.size = int(lines[-1]) + 1
         # The last cell is the seam back to line 0. Only periodic matrices have entries across it.
         self._widths = np.diff(lines, append=self.size)
@@ -90,7 +103,8 @@ class Axis:
             (cells, (nodes + 1) % self.size, share),
         )
         stiffness, per_face = self._on_cells(1, -1, -1, 1), _sparse((count, self.size), (cells, nodes, 1 / widths))
-        return hats + stiffness @ bending, stiffness @ per_face.power(2), self._on_cells(0, -0.5, 0.5, 0) @ per_face
+        skew = self._on_cells(0, -0.5, 0.5, 0) @ per_face
+        return _settled(hats + stiffness @ bending), _settled(stiffness @ per_face.power(2)), _settled(skew)
 
     def galerkin(self, offset: int) -> sp.csr_array:
         """What the fine entry (i, i + offset) adds to the coarse matrix, for each i.
@@ -98,6 +112,11 @@ class Axis:
         This is linear Galerkin with half the mass lumped, which is fourth-order accurate and holds at any boundary. An
         entry beyond the nearest neighbour is spread over the faces that it crosses, so the result stays tridiagonal.
         """
+        if offset not in self._galerkin:
+            self._galerkin[offset] = _settled(self._spread(offset))
+        return self._galerkin[offset]
+
+    def _spread(self, offset: int) -> sp.csr_array:
         mass, stiffness, skew = self._galerkin_parts
         if offset == 0:
             return mass
@@ -135,16 +154,15 @@ class Axis:
         lines, index = self._cell_shares[1], np.arange(len(self.lines))[:, None]
         return sp.block_diag([lines * (index > 0), lines, lines * (index < len(index) - 1)], format="csr")
 
-    @cached_property
-    def interpolation(self) -> sp.csr_array:
-        """From lines to nodes: a three-point amplitude filter, then the best interpolation for waves in the band."""
+    def interpolation(self, band: float) -> sp.csr_array:
+        """From lines to nodes: an amplitude filter, then the best taps for waves that turn by `band` a node."""
         count = len(self.lines)
         nodes = np.setdiff1d(np.arange(self.size), self.lines)
         near = self._cell_of_node[nodes, None] + np.arange(TAPS) - (TAPS // 2 - 1)
         # Cells repeat, so few neighbourhoods are distinct.
         distances, kind = np.unique(self.lines[near] - nodes[:, None], axis=0, return_inverse=True)
-        gram = self._correlation(distances[:, :, None] - distances[:, None, :]) + 1e-12 * np.eye(TAPS)
-        taps = np.linalg.solve(gram, self._correlation(distances)[..., None])[..., 0]
+        gram = self._correlation(band, distances[:, :, None] - distances[:, None, :]) + 1e-12 * np.eye(TAPS)
+        taps = np.linalg.solve(gram, self._correlation(band, distances)[..., None])[..., 0]
         bare = _sparse(
             (self.size, count), (self.lines, np.arange(count), 1), (nodes[:, None], near, taps[kind.ravel()])
         )
@@ -158,7 +176,7 @@ class Axis:
         ]
         return bare @ _sparse((count, count), (np.arange(count), np.arange(count), 1), *exchange)
 
-    def _correlation(self, distance: np.ndarray) -> np.ndarray:
+    def _correlation(self, band: float, distance: np.ndarray) -> np.ndarray:
         """Of waves from all directions. Long waves are amplified most, but all that the lines carry count a little."""
-        widest = max(self.band, 2.1 / self.ratio)
-        return j0(self.band * distance) + 0.1 * (self.band / widest) ** 4 * j0(widest * distance)
+        widest = max(band, 2.1 / self.ratio)
+        return j0(band * distance) + 0.1 * (band / widest) ** 4 * j0(widest * distance)

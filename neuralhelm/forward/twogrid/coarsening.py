@@ -12,7 +12,7 @@ from neuralhelm.forward.twogrid.dispersion import dispersion_correction
 from neuralhelm.forward.twogrid.layout import SWEEPS, Layout
 from neuralhelm.forward.twogrid.symbol import SiteSymbols, contract, evaluate, site_symbols
 from neuralhelm.linalg.balancing import Balanced
-from neuralhelm.linalg.banded import Banded
+from neuralhelm.linalg.banded import Banded, mix_both
 
 # Work on sites goes in bands of about this many, which stay in a CPU's cache and bound the memory on a GPU.
 _SITES_PER_BAND = {"cpu": 2**14, "cuda": 2**20}
@@ -32,7 +32,7 @@ class Assembler:
 
     def __call__(self, values: torch.Tensor) -> torch.Tensor:
         blocks = values.transpose(1, 2).reshape(1, 3 * values.shape[2], -1)
-        return _as_planes(self._along_x.along_x(self._along_y.along_y(blocks))[0])
+        return _as_planes(mix_both(self._along_y, self._along_x, blocks)[0])
 
 
 def _as_planes(diagonals: torch.Tensor) -> torch.Tensor:
@@ -85,12 +85,15 @@ class Coarsening:
 
     @cached_property
     def interpolation(self) -> tuple[Banded, Banded]:
-        return Banded(self._axes[0].interpolation), Banded(self._axes[1].interpolation)
+        along_y, along_x = (
+            Banded(axis.interpolation(turn)) for axis, turn in zip(self._axes, self.layout.turns, strict=True)
+        )
+        return along_y, along_x
 
     @cached_property
     def jacobi(self) -> torch.Tensor:
         """The reciprocal of the diagonal, and zero at held nodes."""
-        inverse = self.balanced.stencil.diagonal.reciprocal().nan_to_num_(0, 0, 0)
+        inverse = self.balanced.stencil.inverse_diagonal()
         return inverse if self.balanced.free is None else inverse * self.balanced.free
 
     @cached_property

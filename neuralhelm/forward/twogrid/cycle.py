@@ -10,7 +10,7 @@ import torch
 from neuralhelm.forward.twogrid.coarsening import Coarsening
 from neuralhelm.forward.twogrid.network import Features, SetupNetwork
 from neuralhelm.linalg.balancing import Scaling
-from neuralhelm.linalg.banded import Banded
+from neuralhelm.linalg.banded import Banded, mix_both
 from neuralhelm.linalg.convolution import single_precision
 from neuralhelm.linalg.direct import DifferentiableFactors
 from neuralhelm.linalg.smoothing import Smoother
@@ -77,6 +77,6 @@ class TwoGridCycle:
         before, after = self._transposed_halves if transposed else self._halves
         along_y, along_x = self._interpolation
         guess, residual = before.smoother.start(rhs)
-        coarse = along_x.transposed.along_x(along_y.transposed.along_y(residual))
+        coarse = mix_both(along_y.transposed, along_x.transposed, residual)
         coarse = after.filter.apply(self._coarse.solve(before.filter.apply(coarse), transposed=transposed))
         return after.smoother.improve(rhs, along_y.along_y(along_x.along_x(coarse), base=guess))

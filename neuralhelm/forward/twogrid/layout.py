@@ -9,7 +9,7 @@ import scipy.ndimage
 import scipy.sparse as sp
 import torch
 
-from neuralhelm.forward.twogrid.axis import TAPS, Axis
+from neuralhelm.forward.twogrid.axis import TAPS, Axis, axis_with
 from neuralhelm.forward.twogrid.symbol import averaged_terms
 from neuralhelm.linalg.balancing import Balanced
 
@@ -33,14 +33,18 @@ _MAX_JUMP = 3.5
 class Layout:
     """The coarse grid, the sweeps, and what the choice was based on.
 
-    `points_per_wavelength` is that of the slowest wave. `jump` is the largest ratio of neighbouring coefficients that
-    the coarse lines do not follow.
+    `turns` are the most that a wave turns from node to node along each axis. `jump` is the largest ratio of
+    neighbouring coefficients that the coarse lines do not follow.
     """
 
     axes: tuple[Axis, Axis]
     sweeps: int
-    points_per_wavelength: float
+    turns: tuple[float, float]
     jump: float
+
+    @property
+    def points_per_wavelength(self) -> float:
+        return 2 * math.pi / max(self.turns)
 
     @property
     def coarse_shape(self) -> tuple[int, int]:
@@ -95,9 +99,9 @@ def choose_layout(balanced: Balanced) -> Layout:
         widest = min(widest, max(2, int(_MAX_TURN_IF_LONG / max(turns))))
     ratios, sweeps = _choose_ratios(turns, widest, _sample(abs(stiffness), plain), list(has_pml))
     y, x = (
-        Axis(_graded_lines(keep, ratio), ratio, turn) for keep, ratio, turn in zip(kept, ratios, turns, strict=True)
+        axis_with(tuple(_graded_lines(keep, ratio).tolist()), ratio) for keep, ratio in zip(kept, ratios, strict=True)
     )
-    return Layout((y, x), sweeps, 2 * math.pi / max(turns), _largest_jump(abs(stiffness).sum(0), plain))
+    return Layout((y, x), sweeps, (turns[0], turns[1]), _largest_jump(abs(stiffness).sum(0), plain))
 
 
 def _block_means(size: int) -> sp.csr_array:

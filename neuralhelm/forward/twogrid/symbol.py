@@ -15,7 +15,7 @@ import torch
 import torch.nn.functional as F
 
 from neuralhelm.forward.twogrid.axis import Axis
-from neuralhelm.linalg.banded import Banded
+from neuralhelm.linalg.banded import Banded, mix_both
 from neuralhelm.linalg.stencil import Stencil
 
 Terms = dict[tuple[int, int], torch.Tensor]
@@ -43,8 +43,12 @@ def contract(
     ]
     values, rows, columns = (np.concatenate(parts) for parts in zip(*entries, strict=True))
     shape = blocks[0].shape[0] * len(steps), len(stencil.offsets) * ny
-    sums = Banded(sp.coo_array((values, (rows, columns)), shape=shape)).along_y(stencil.coefficients.reshape(1, -1, nx))
-    return Banded(sp.hstack([along_x(dx) for dx in steps])).along_x(sums.reshape(1, -1, len(steps) * nx))[0]
+    first, second = (
+        Banded(sp.coo_array((values, (rows, columns)), shape=shape)),
+        Banded(sp.hstack([along_x(dx) for dx in steps])),
+    )
+    starts = stencil.row_starts.T.ravel() if stencil.coefficients.is_cpu else None
+    return mix_both(first, second, stencil.coefficients.reshape(1, -1, nx), row_starts=starts)[0]
 
 
 def averaged_terms(stencil: Stencil, channels: Sequence[Sequence[tuple[int, sp.csr_array]]]) -> torch.Tensor:
@@ -122,7 +126,7 @@ def _nearest_sound_sites(axes: tuple[Axis, Axis], reach: list[int], free: torch.
     nearest = y[:, None] * counts[1] + x
     if free is not None:
         mean_y, mean_x = (Banded(axis.moments[0]) for axis in axes)
-        held = mean_x.along_x(mean_y.along_y((~free).to(torch.complex64)[None])).real
+        held = mix_both(mean_y, mean_x, (~free).to(torch.complex64)[None]).real
         unsound = (F.max_pool2d(held, 3, 1, 1)[0] > 0).numpy(force=True) | (
             nearest != np.arange(nearest.size).reshape(counts)
         )

@@ -3,6 +3,7 @@
 import numpy as np
 
 from neuralhelm.linalg.cpu.runtime import kernel
+from neuralhelm.linalg.cpu.simd import LANES, differ, load, store
 
 
 @kernel
@@ -91,6 +92,7 @@ def scale_rows(
     opposite: np.ndarray,
     coefficients: np.ndarray,
     factors: np.ndarray,
+    any_held: bool,
     out: np.ndarray,
 ) -> float:
     """Scale rows by `factors`, dropping the columns whose factor is zero, and return the largest relative asymmetry.
@@ -104,15 +106,25 @@ def scale_rows(
             if factors[y, x] != 0 and not 1e-15 < _size(factors[y, x]) < 1e15:
                 worst = np.inf
         for plane in range(planes):
-            row, other = (y + offsets[plane, 0]) % ny, opposite[plane]
-            column = offsets[plane, 1] % nx
-            for x in range(nx):
-                value = factors[y, x] * coefficients[plane, y, x] if factors[row, column] != 0 else 0j
-                out[plane, y, x] = value
-                if other < plane:
-                    mirrored = factors[row, column] * coefficients[other, row, column] if other >= 0 else 0j
-                    gap, size = _size(value - mirrored), _size(value) + _size(mirrored)
-                    if gap > worst * size and factors[y, x] != 0:
-                        worst = gap / size
-                column = column + 1 if column + 1 < nx else 0
+            row, step, other = (y + offsets[plane, 0]) % ny, offsets[plane, 1], opposite[plane]
+            for first in range(0, nx, LANES):
+                # Whole packs, where nothing is held, nothing wraps, and nothing is asymmetric at all.
+                if not any_held and other >= 0 and first + step >= 0 and first + max(step, 0) + LANES <= nx:
+                    here, there = y * nx + first, row * nx + first + step
+                    pack = load(factors, here, LANES) * load(coefficients, plane * ny * nx + here, LANES)
+                    if other >= plane or not differ(
+                        pack, load(factors, there, LANES) * load(coefficients, other * ny * nx + there, LANES)
+                    ):
+                        store(out, plane * ny * nx + here, LANES, pack)
+                        continue
+                column = (first + step) % nx
+                for x in range(first, min(first + LANES, nx)):
+                    value = factors[y, x] * coefficients[plane, y, x] if factors[row, column] != 0 else 0j
+                    out[plane, y, x] = value
+                    if other < plane:
+                        mirrored = factors[row, column] * coefficients[other, row, column] if other >= 0 else 0j
+                        gap, size = _size(value - mirrored), _size(value) + _size(mirrored)
+                        if gap > worst * size and factors[y, x] != 0:
+                            worst = gap / size
+                    column = column + 1 if column + 1 < nx else 0
     return worst

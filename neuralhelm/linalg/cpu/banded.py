@@ -1,64 +1,101 @@
-"""A real sparse matrix times the rows, or the columns, of complex fields."""
+"""Real sparse matrices on both sides of complex fields, in one pass over memory."""
 
 import numpy as np
 
 from neuralhelm.linalg.cpu.runtime import kernel
-from neuralhelm.linalg.cpu.simd import LANES, load, store, zeros_for
+from neuralhelm.linalg.cpu.simd import LANES, load, read, store, transpose, zeros_for
+
+# Rows are transposed this many at a time, so that a product along x fills the lanes.
+_BLOCK = 2 * LANES
+
+Matrix = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 @kernel
-def mix_rows(
-    start: int,
-    stop: int,
-    pointers: np.ndarray,
-    indices: np.ndarray,
-    weights: np.ndarray,
-    fields: np.ndarray,
-    base: np.ndarray | None,
-    out: np.ndarray,
+def _padded(length: int) -> int:
+    """Room for whole packs, and an odd number of them, so that rows do not all meet in one set of the cache."""
+    return (length // LANES + 1 | 1) * LANES
+
+
+@kernel
+def _mix_row(
+    matrix: Matrix, row: int, source: np.ndarray, first: int, length: int, base: np.ndarray, target: np.ndarray, to: int
 ) -> None:
+    """One row of ``base + matrix @ source``, where the matrix's columns are offsets into `source` from `first`.
+
+    An empty `base` is zero.
+    """
+    pointers, offsets, weights = matrix
+    begin, end, has_base = pointers[row], pointers[row + 1], base.size > 0
+    whole = length - length % (4 * LANES)
+    # Four independent sums keep the multiplier busy.
+    for x in range(0, whole, 4 * LANES):
+        a = b = c = d = zeros_for(source)
+        if has_base:
+            a, b = load(base, to + x, LANES), load(base, to + x + LANES, LANES)
+            c, d = load(base, to + x + 2 * LANES, LANES), load(base, to + x + 3 * LANES, LANES)
+        for entry in range(begin, end):
+            at, weight = first + read(offsets, entry) + x, read(weights, entry)
+            a += weight * load(source, at, LANES)
+            b += weight * load(source, at + LANES, LANES)
+            c += weight * load(source, at + 2 * LANES, LANES)
+            d += weight * load(source, at + 3 * LANES, LANES)
+        store(target, to + x, LANES, a)
+        store(target, to + x + LANES, LANES, b)
+        store(target, to + x + 2 * LANES, LANES, c)
+        store(target, to + x + 3 * LANES, LANES, d)
+    for x in range(whole, length, LANES):
+        a = load(base, to + x, length - x) if has_base else zeros_for(source)
+        for entry in range(begin, end):
+            a += read(weights, entry) * load(source, first + read(offsets, entry) + x, length - x)
+        store(target, to + x, length - x, a)
+
+
+@kernel
+def mix_rows(start: int, stop: int, matrix: Matrix, fields: np.ndarray, base: np.ndarray, out: np.ndarray) -> None:
     """``out = base + matrix @ fields`` for a range of the matrix's rows."""
-    count, ny, nx = fields.shape
+    count, ny, nx = out.shape
     for field in range(count):
         for row in range(start, stop):
-            # Two independent sums keep the multiplier busy.
-            for x in range(0, nx, 2 * LANES):
-                at, left, right = (field * out.shape[1] + row) * nx + x, nx - x, nx - x - LANES
-                first = second = zeros_for(fields)
-                if base is not None:
-                    first, second = load(base, at, left), load(base, at + LANES, right)
-                for entry in range(pointers[row], pointers[row + 1]):
-                    source = (field * ny + indices[entry]) * nx + x
-                    first += weights[entry] * load(fields, source, left)
-                    second += weights[entry] * load(fields, source + LANES, right)
-                store(out, at, left, first)
-                store(out, at + LANES, right, second)
+            _mix_row(matrix, row, fields, field * fields[0].size, nx, base, out, (field * ny + row) * nx)
 
 
 @kernel
-def mix_columns(
-    start: int,
-    stop: int,
-    pointers: np.ndarray,
-    indices: np.ndarray,
-    weights: np.ndarray,
-    rows: np.ndarray,
-    out: np.ndarray,
+def mix_both(
+    start: int, stop: int, along_y: Matrix, parts: int, along_x: Matrix, fields: np.ndarray, out: np.ndarray
 ) -> None:
-    """``out = rows @ matrix.T`` for a range of rows, which are transposed a few at a time to fill the lanes."""
-    block = 2 * LANES
-    gathered, mixed = np.zeros((rows.shape[1], block), rows.dtype), np.empty(block, rows.dtype)
-    for top in range(start, stop, block):
-        count = min(block, stop - top)
-        for x in range(rows.shape[1]):
-            for lane in range(count):
-                gathered[x, lane] = rows[np.uintp(top + lane), x]
-        for column in range(out.shape[1]):
-            first = second = zeros_for(rows)
-            for entry in range(pointers[column], pointers[column + 1]):
-                first += weights[entry] * load(gathered, indices[entry] * block, LANES)
-                second += weights[entry] * load(gathered, indices[entry] * block + LANES, LANES)
-            store(mixed, 0, LANES, first)
-            store(mixed, LANES, LANES, second)
-            for lane in range(count):
-                out[np.uintp(top + lane), column] = mixed[lane]
+    """``out = (along_y @ fields) @ along_x.T`` for some rows, with `parts` rows of the first product end to end."""
+    (count, rows, columns), nx = out.shape, fields.shape[2]
+    pointers, indices, weights = along_x
+    wide, narrow = _padded(parts * nx), _padded(columns)
+    mixed, result = np.zeros((1, _BLOCK, wide), out.dtype), np.empty(_BLOCK * narrow, out.dtype)
+    turned, square = np.empty(wide * _BLOCK, out.dtype), np.zeros(LANES * _BLOCK, out.dtype)
+    for field in range(count):
+        for top in range(start, stop, _BLOCK):
+            height = min(_BLOCK, stop - top)
+            for row in range(height):
+                for part in range(parts):
+                    index, to = (top + row) * parts + part, row * wide + part * nx
+                    _mix_row(along_y, index, fields, field * fields[0].size, nx, mixed[:0], mixed, to)
+            for x in range(0, parts * nx, LANES):
+                for half in (0, LANES):
+                    transpose(mixed, half * wide + x, wide, turned, x * _BLOCK + half, _BLOCK)
+            for x in range(0, columns, LANES):
+                for column in range(x, min(x + LANES, columns)):
+                    first = second = zeros_for(out)
+                    for entry in range(read(pointers, column), read(pointers, column + 1)):
+                        at, weight = read(indices, entry) * _BLOCK, read(weights, entry)
+                        first += weight * load(turned, at, LANES)
+                        second += weight * load(turned, at + LANES, LANES)
+                    store(square, (column - x) * _BLOCK, LANES, first)
+                    store(square, (column - x) * _BLOCK + LANES, LANES, second)
+                for half in (0, LANES):
+                    transpose(square, half, _BLOCK, result, half * narrow + x, narrow)
+            for row in range(height):
+                for x in range(0, columns, LANES):
+                    store(
+                        out,
+                        (field * rows + top + row) * columns + x,
+                        columns - x,
+                        load(result, row * narrow + x, LANES),
+                    )

@@ -3,6 +3,7 @@
 import numpy as np
 
 from neuralhelm.linalg.cpu.runtime import kernel
+from neuralhelm.linalg.cpu.simd import read, write
 
 MAX_REACH = 4
 SPAN = 2 * MAX_REACH + 1
@@ -46,17 +47,36 @@ def fill_planes(
     columns: np.ndarray,
     values: np.ndarray,
     factor: float,
-    plane_of_slot: np.ndarray,
+    offsets: np.ndarray,
     coefficients: np.ndarray,
-) -> None:
-    """Add `factor` times each entry of a range of grid rows to its plane."""
+) -> bool:
+    """Write `factor` times a range of grid rows to their planes. Return whether every non-zero had one."""
     planes, ny, nx = coefficients.shape
-    per_row = 1 / nx
+    plane_of_slot, steps = np.full(TOO_FAR + 1, -1), np.empty(planes, np.intp)
+    for plane in range(planes):
+        plane_of_slot[(offsets[plane, 0] + MAX_REACH) * SPAN + offsets[plane, 1] + MAX_REACH] = plane
+        steps[plane] = offsets[plane, 0] * nx + offsets[plane, 1]
     for y in range(start, stop):
         for x in range(nx):
-            for plane in range(planes):
-                coefficients[plane, y, x] = 0
-            for entry in range(pointers[y * nx + x], pointers[y * nx + x + 1]):
-                value = values[entry]
-                plane = plane_of_slot[_slot(y, x, columns[entry], ny, nx, per_row)]
-                coefficients[plane, y, x] += complex(factor * value.real, factor * value.imag)
+            node = y * nx + x
+            first, last = np.intp(read(pointers, node)), np.intp(read(pointers, node + 1))
+            # Nearly every row has each neighbour once, in order, and none around an edge.
+            is_plain = last - first == planes and MAX_REACH <= x < nx - MAX_REACH
+            if is_plain:
+                for plane in range(planes):
+                    is_plain &= read(columns, first + plane) - node == read(steps, plane)
+                    write(coefficients, plane * ny * nx + node, _times(factor, read(values, first + plane)))
+            if not is_plain:
+                coefficients[:, y, x] = 0
+                for entry in range(first, last):
+                    if values[entry] != 0:
+                        plane = plane_of_slot[_slot(y, x, columns[entry], ny, nx, 1 / nx)]
+                        if plane < 0:
+                            return False
+                        coefficients[plane, y, x] += _times(factor, values[entry])
+    return True
+
+
+@kernel
+def _times(factor: float, value: complex) -> complex:
+    return complex(factor * value.real, factor * value.imag)

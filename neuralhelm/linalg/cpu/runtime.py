@@ -5,12 +5,14 @@ change torch's thread count, kill forked children, or abort when two Python thre
 """
 
 import functools
+import logging
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
 import numba
+import numba.core.event
 import torch
 
 Result = TypeVar("Result")
@@ -27,6 +29,26 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
         return compile_(cache=True)(function)
     except RuntimeError:
         return compile_()(function)
+
+
+class _CompileNotice(numba.core.event.Listener):
+    """Says once why a first call is slow. numba raises no such event for code that it finds on disk."""
+
+    said = False
+
+    def on_start(self, event: Any) -> None:
+        if not self.said and event.data["dispatcher"].py_func.__module__.startswith(__package__):
+            self.said = True
+            logging.getLogger("neuralhelm").warning(
+                "neuralhelm is compiling CPU kernels, which takes some seconds. They are kept for later runs if its "
+                "folder, your cache folder or NUMBA_CACHE_DIR can be written to."
+            )
+
+    def on_end(self, event: Any) -> None:
+        """There is nothing to add."""
+
+
+numba.core.event.register("numba:compile", _CompileNotice())
 
 
 @functools.cache

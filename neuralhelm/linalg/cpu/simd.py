@@ -177,6 +177,41 @@ def total(typing_context: Any, pack: Any) -> Any:
 
 
 @intrinsic
+def differ(typing_context: Any, first: Any, second: Any) -> Any:
+    """Whether two packs are unequal in any lane."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        lanes = builder.bitcast(builder.fcmp_unordered("!=", *arguments), ir.IntType(_WIDTH))
+        return builder.icmp_unsigned("!=", lanes, lanes.type(0))
+
+    return types.boolean(first, second), generate
+
+
+@intrinsic
+def transpose(typing_context: Any, source: Any, at: Any, stride: Any, target: Any, to: Any, target_stride: Any) -> Any:
+    """Copy a square of `LANES` rows, which are `stride` apart, with its rows made into columns."""
+    vector = _vector(_bits(source.dtype))
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        def row(kind: Any, array: Any, first: Any, step: Any, index: int) -> Any:
+            return _address(context, builder, kind, array, builder.add(first, builder.mul(step, step.type(index))))
+
+        rows = [builder.load(row(source, *arguments[:3], index), align=4) for index in range(LANES)]
+        # Interleaving the upper half of the rows with the lower, log2(LANES) times, transposes them.
+        halves = [
+            [2 * (start + lane // 2) + _WIDTH * (lane & 1) + part for lane in range(LANES) for part in (0, 1)]
+            for start in (0, LANES // 2)
+        ]
+        for _ in range(LANES.bit_length() - 1):
+            pairs = zip(rows[: LANES // 2], rows[LANES // 2 :], strict=True)
+            rows = [_shuffle(builder, order, *pair) for pair in pairs for order in halves]
+        for index, values in enumerate(rows):
+            builder.store(values, builder.bitcast(row(target, *arguments[3:], index), vector.as_pointer()), align=4)
+
+    return types.void(source, types.intp, types.intp, target, types.intp, types.intp), generate
+
+
+@intrinsic
 def read(typing_context: Any, array: Any, index: Any) -> Any:
     """One element of an array of any type, without the test for a negative index that ``array[index]`` makes."""
 
@@ -272,6 +307,6 @@ def _define(operators: list[Callable[..., Any]], left_kind: type, operation: Cal
 
 _define([operator.add, operator.iadd], Pack, _add)
 _define([operator.sub, operator.isub], Pack, _subtract)
-_define([operator.mul], Pack, _multiply)
+_define([operator.mul, operator.imul], Pack, _multiply)
 _define([operator.mul], types.Complex, _multiply)
 _define([operator.mul], types.Float, _scale)

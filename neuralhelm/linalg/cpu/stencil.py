@@ -3,7 +3,42 @@
 import numpy as np
 
 from neuralhelm.linalg.cpu.runtime import kernel
-from neuralhelm.linalg.cpu.simd import LANES, load, store, zeros_for
+from neuralhelm.linalg.cpu.simd import LANES, differ, load, read, store, write, zeros_for
+
+
+@kernel
+def _same(values: np.ndarray, first: int, second: int, length: int) -> bool:
+    if first == second:
+        return True
+    if min(first, second) < 0 or max(first, second) + length > len(values):
+        return False
+    for x in range(0, length, LANES):
+        if differ(load(values, first + x, length - x), load(values, second + x, length - x)):
+            return False
+    return True
+
+
+@kernel
+def find_row_starts(
+    start: int, stop: int, offsets: np.ndarray, opposite: np.ndarray, coefficients: np.ndarray, starts: np.ndarray
+) -> None:
+    """For each grid row and plane, a flat index from which the same numbers can be read.
+
+    It is that of the row before, or of the opposite plane's couplings back, if either holds them.
+    """
+    planes, ny, nx = coefficients.shape
+    values = coefficients.reshape(-1)
+    for y in range(start, stop):
+        for plane in range(planes):
+            own = chosen = (plane * ny + y) * nx
+            row = y + offsets[plane, 0]
+            if y > start and _same(values, own, starts[y - 1, plane], nx):
+                chosen = starts[y - 1, plane]
+            elif 0 <= opposite[plane] < plane:
+                mirrored = (opposite[plane] * ny + row) * nx + offsets[plane, 1]
+                if 0 <= row < ny and _same(values, own, mirrored, nx):
+                    chosen = mirrored
+            starts[y, plane] = chosen
 
 
 @kernel
@@ -11,6 +46,7 @@ def apply_rows(
     start: int,
     stop: int,
     offsets: np.ndarray,
+    row_starts: np.ndarray,
     coefficients: np.ndarray,
     fields: np.ndarray,
     sign: float,
@@ -24,27 +60,45 @@ def apply_rows(
         reach = max(reach, abs(offsets[plane, 1]))
     left = min(reach, nx)
     right = max(left, nx - reach)
-    rows = np.empty(planes, np.intp)
+    rows, scale = np.empty(planes, np.intp), np.float32(sign)
     for y in range(start, stop):
         for field in range(len(fields)):
             for plane in range(planes):
-                rows[plane] = (field * ny + (y + offsets[plane, 0]) % ny) * nx
-            x = 0
+                rows[plane] = (field * ny + (y + offsets[plane, 0]) % ny) * nx + offsets[plane, 1]
+            x, here = 0, (field * ny + y) * nx
             while x < nx:
-                # Columns whose neighbours wrap around go one at a time.
-                inside = left <= x < right
-                count = min(LANES, right - x) if inside else 1
-                value = zeros_for(coefficients) * load(fields, 0, 0)
-                for plane in range(planes):
-                    column = x + offsets[plane, 1] if inside else (x + offsets[plane, 1]) % nx
-                    weight = load(coefficients, (plane * ny + y) * nx + x, count)
-                    value += weight * load(fields, rows[plane] + column, count)
-                at = (field * ny + y) * nx + x
-                if base is None:
-                    store(out, at, count, np.float32(sign) * value)
+                first = second = zeros_for(coefficients) * load(fields, 0, 0)
+                if left <= x <= right - 2 * LANES:
+                    count = 2 * LANES
+                    for plane in range(planes):
+                        weight, source = read(row_starts, y * planes + plane) + x, read(rows, plane) + x
+                        first += load(coefficients, weight, LANES) * load(fields, source, LANES)
+                        second += load(coefficients, weight + LANES, LANES) * load(fields, source + LANES, LANES)
                 else:
-                    store(out, at, count, load(base, at, count) + np.float32(sign) * value)
+                    # Columns whose neighbours wrap around go one at a time.
+                    count = min(LANES, right - x) if left <= x < right else 1
+                    for plane in range(planes):
+                        source = rows[plane] - offsets[plane, 1] + (x + offsets[plane, 1]) % nx
+                        first += load(coefficients, row_starts[y, plane] + x, count) * load(fields, source, count)
+                first, second, at = scale * first, scale * second, here + x
+                if base is not None:
+                    first += load(base, at, count)
+                    if count > LANES:
+                        second += load(base, at + LANES, LANES)
+                store(out, at, count, first)
+                if count > LANES:
+                    store(out, at + LANES, LANES, second)
                 x += count
+
+
+@kernel
+def invert_entries(start: int, stop: int, values: np.ndarray, out: np.ndarray) -> None:
+    """Reciprocals, with zero for zero."""
+    for index in range(start, stop):
+        value = np.complex128(read(values, index))
+        square = value.real * value.real + value.imag * value.imag
+        scale = 1 / square if square else 0.0
+        write(out, index, complex(value.real * scale, -value.imag * scale))
 
 
 @kernel
