@@ -3,7 +3,7 @@ CONDA ?= micromamba
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: demo test peers
+.PHONY: demo test docs wheel peers benchmark
 
 demo: $(READY)
 	$(BIN)/python examples/layered_model.py
@@ -13,12 +13,30 @@ test: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/pytest
+
+docs: $(READY)
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env docs build/docs
+
+# The wheel goes in a read-only folder of its own, and takes only its dependencies from .venv.
+wheel: $(READY)
+	place=$$(mktemp -d) && trap 'chmod -R u+w $$place; rm -r $$place' EXIT && \
+	$(BIN)/python -m build --outdir $$place . > $$place/log && \
+	$(BIN)/pip install --quiet --no-deps --target $$place/site $$place/*.whl && chmod -R a-w $$place/site && \
+	cd $$place && PYTHONPATH=site "$(CURDIR)/$(BIN)/python" "$(CURDIR)/tests/installed.py"
 
 # The solvers that benchmarks/race.py compares with, in an environment of their own.
 peers:
 	$(CONDA) create --yes --prefix ./.peers --override-channels --channel conda-forge python=3.11 scipy mkl python-mumps pip
 	if command -v nvidia-smi; then .peers/bin/pip install "nvmath-python[cu12]"; fi
+
+benchmark: $(READY)
+	$(BIN)/python benchmarks/race.py --data "$(DATA)"
+	$(BIN)/python benchmarks/interfaces.py --data "$(DATA)"
+	$(BIN)/python benchmarks/hard_timings.py
+	$(BIN)/python benchmarks/imaging_speed.py
+	$(BIN)/python benchmarks/inversion_speed.py
 
 $(READY): setup.cfg constraints.txt
 	$(PYTHON) -m venv .venv

@@ -7,6 +7,7 @@ Unknowns are numbered row by row over `grid_shape`.
 trailing number in a name is `ppw` unless the name says otherwise.
 """
 
+import os
 from functools import partial
 
 import numpy as np
@@ -14,7 +15,8 @@ import scipy.sparse as sp
 from scipy.ndimage import gaussian_filter
 from user_matrices import depth, diag
 
-N = 240
+# The side of the cases whose size is free.
+N = int(os.environ.get("HARD_MATRIX_SIDE", 240))
 
 
 # Operators

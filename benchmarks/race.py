@@ -63,7 +63,8 @@ SUITES = {
     "operators": [
         square(1023, "pml", solvers=(*OURS, *BEST_PEER, "splu, tuned")),
         square(1023, "nine-point", solvers=(*OURS, *BEST_PEER, "splu, tuned"), many=True),
-        *(square(2047, operator) for operator in ("sponge", "pml", "nine-point")),
+        square(2047, solvers=(*OURS, *BEST_PEER, "splu, tuned"), many=True),
+        *(square(2047, operator) for operator in ("pml", "nine-point")),
     ],
     "resolutions": [square(side, "pml", points) for side in (1023, 2047) for points in (6.5, 10)]
     + [square(1023, "pml", 25)],
@@ -76,7 +77,7 @@ SUITES = {
         *(square(side, solvers=(*OURS, *BEST_PEER, "splu, tuned")) for side in (64, 127, 255, 511)),
         square(4095, solvers=OURS[:1]),
     ],
-    "slow-peers": [square(2047, solvers=(*OURS[:1], *QUICK_PEERS, "AMG"), many=True)],
+    "slow-peers": [square(2047, solvers=(*OURS[:1], *QUICK_PEERS, "AMG"))],
 }
 
 

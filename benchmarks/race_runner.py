@@ -17,7 +17,8 @@ import scipy.sparse as sp
 import scipy.sparse.linalg as sla
 
 RTOL = 1e-7
-SECONDS_WORTH_REPEATING, MOST_RUNS = 4, 6
+# A first run pays for fresh memory, so it is repeated unless it is long. Quick runs are repeated more.
+LONG_SECONDS, QUICK_SECONDS, MOST_RUNS = 20, 3, 6
 
 SetUp = Callable[[], Callable[[np.ndarray], np.ndarray]]
 
@@ -144,7 +145,7 @@ def measure(name: str, folder: Path, many: int) -> dict[str, float]:
     before = resident_bytes("VmRSS")
     first, peak = run(*one, 1)
     runs = [first]
-    while sum(map(sum, runs)) < SECONDS_WORTH_REPEATING and len(runs) < MOST_RUNS:
+    while sum(map(sum, runs)) < (QUICK_SECONDS if runs[1:] else LONG_SECONDS) and len(runs) < MOST_RUNS:
         runs.append(run(*one, 2)[0])
     best = min(runs, key=lambda seconds: sum(seconds[:2]))
     result = {"set_up": best[0], "solve": best[1], "further": min(seconds[-1] for seconds in runs)}

@@ -3,6 +3,8 @@
 import argparse
 
 import numpy as np
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 from neuralhelm import Acquisition, WideBandInverter, datasets, plot
 
@@ -20,12 +22,14 @@ def main(arguments: list[str] | None = None) -> None:
     n = options.size
     acquisition = Acquisition(frequencies=[n / 32, n / 16, n / 8], n_sources=n, n_receivers=n, grid_size=n)
     X, y = datasets.make_scattering("squares", options.samples, acquisition=acquisition, random_state=0)
-    inverter = WideBandInverter(acquisition=acquisition, max_time=options.seconds, random_state=0).fit(X, y)
+    # Many instruments record with exp(+i omega t). The pipeline's first step turns their data into ours.
+    inverter = WideBandInverter(acquisition=acquisition, max_time=options.seconds, random_state=0)
+    pipeline = make_pipeline(FunctionTransformer(np.conj), inverter).fit(X.conj(), y)
 
     clean, truth = datasets.make_scattering("squares", TESTED, acquisition=acquisition, random_state=1)
-    noisy = clean * (1 + np.random.default_rng(0).standard_normal(clean.shape))
-    print(f"R^2 on {TESTED} new media, with noise as large as the data: {inverter.score(noisy, truth):.4f}")
-    figure = plot.reconstruction(truth[:SHOWN], inverter.predict(noisy[:SHOWN]), acquisition=acquisition)
+    noisy = clean.conj() * (1 + np.random.default_rng(0).standard_normal(clean.shape))
+    print(f"R^2 on {TESTED} new media, with noise as large as the data: {pipeline.score(noisy, truth):.4f}")
+    figure = plot.reconstruction(truth[:SHOWN], pipeline.predict(noisy[:SHOWN]), acquisition=acquisition)
     figure.savefig(options.output, dpi=90)
     print(f"Saved {options.output}")
 

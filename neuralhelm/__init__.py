@@ -5,9 +5,12 @@ from neuralhelm.forward.estimator import NeuralHelmholtzPreconditioner, OutsideT
 from neuralhelm.forward.paper.configuration import NetworkConfiguration
 from neuralhelm.forward.problem import HelmholtzProblem
 from neuralhelm.forward.result import SolveResult
+from neuralhelm.forward.survey import simulate_survey
 from neuralhelm.forward.training import train_solver
 from neuralhelm.inverse.acquisition import Acquisition
+from neuralhelm.inverse.checking import DataCheck
 from neuralhelm.inverse.estimator import WideBandInverter
+from neuralhelm.inverse.inversion import full_waveform_inversion, invert_survey
 from neuralhelm.inverse.linear import filtered_back_projection
 from neuralhelm.inverse.simulation import simulate_scattering
 from neuralhelm.learning.loop import TrainingError
@@ -16,6 +19,7 @@ from neuralhelm.linalg.errors import ConvergenceError, SingularMatrixError
 __all__ = [
     "Acquisition",
     "ConvergenceError",
+    "DataCheck",
     "HelmholtzProblem",
     "NetworkConfiguration",
     "NeuralHelmholtzPreconditioner",
@@ -26,9 +30,12 @@ __all__ = [
     "WideBandInverter",
     "born_series",
     "filtered_back_projection",
+    "full_waveform_inversion",
+    "invert_survey",
     "shifted_laplacian",
     "simulate_scattering",
+    "simulate_survey",
     "train_solver",
 ]
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

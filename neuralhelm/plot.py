@@ -10,17 +10,17 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from neuralhelm.forward.estimator import NeuralHelmholtzPreconditioner
-from neuralhelm.forward.inputs import Numbers, as_pair, read_finite, read_positive
 from neuralhelm.forward.paper.layers import spectrum_of
 from neuralhelm.forward.paper.network import PaperNetwork
 from neuralhelm.inverse.acquisition import Acquisition, read_acquisition
+from neuralhelm.linalg.inputs import Numbers, as_pair, read_finite, read_positive
 
 _SPECTRUM_SIDE = 96
 _MOST_ROWS = 24
 
 
 def wave(
-    speed: Numbers,
+    speed: Numbers | None,
     field: Numbers,
     *,
     history: Sequence[float] | np.ndarray | Mapping[str, Sequence[float] | np.ndarray] | None = None,
@@ -30,27 +30,31 @@ def wave(
 
     Parameters
     ----------
-    speed : array of shape (ny, nx)
+    speed : array of shape (ny, nx), or None to leave the medium out
     field : array of shape (ny, nx) or (ny * nx,)
     history : array, or dict of arrays by label, optional
         Relative residuals, such as `SolveResult.history`.
     spacing : float or (dz, dx), default=1
     """
-    model, values = read_positive(speed, "speed"), read_finite(field, "field", allow_complex=True)
+    values = read_finite(field, "field", allow_complex=True)
+    model = values if speed is None else read_positive(speed, "speed")
     if model.ndim != 2 or values.shape not in (model.shape, (model.size,)):
         raise ValueError(
             f"speed must be 2-D, and field must have as many values; got {model.shape} and {values.shape}."
         )
     values, (dz, dx) = values.reshape(model.shape), as_pair(read_positive(spacing, "spacing"), "spacing")
     extent = -dx / 2, dx * (model.shape[1] - 0.5), dz * (model.shape[0] - 0.5), -dz / 2
-    count = 3 if history is None else 4
+    count = 2 + (speed is not None) + (history is not None)
     figure = Figure(figsize=(4.2 * count, 3.6), layout="constrained")
-    medium, real, spectrum, *rest = figure.subplots(1, count)
+    panels = list(figure.subplots(1, count))
+    if speed is not None:
+        medium = panels.pop(0)
+        figure.colorbar(medium.imshow(model, extent=extent, cmap="viridis"), shrink=0.8)
+        medium.set(title="Speed", xlabel="x", ylabel="z")
 
-    figure.colorbar(medium.imshow(model, extent=extent, cmap="viridis"), shrink=0.8)
+    real, spectrum, *rest = panels
     limit = float(np.quantile(abs(values.real), 0.99)) or 1
     figure.colorbar(real.imshow(values.real, extent=extent, cmap="RdBu_r", vmin=-limit, vmax=limit), shrink=0.8)
-    medium.set(title="Speed", xlabel="x", ylabel="z")
     real.set(title="Wave, real part", xlabel="x", ylabel="z")
     _show_spectrum(spectrum, values, dz, dx)
     if history is not None:
@@ -93,12 +97,7 @@ def reconstruction(
     names = ["Estimate"] * len(estimates) if labels is None else [labels] if isinstance(labels, str) else labels
     if len(names) != len(estimates):
         raise ValueError(f"labels must name each of the {len(estimates)} estimates; got {len(names)}.")
-    extent = None
-    if acquisition is not None:
-        if read_acquisition(acquisition).image_shape != estimates.shape[1:]:
-            raise ValueError(f"The acquisition's images are {acquisition.image_shape}; got {estimates.shape[1:]}.")
-        height, width = (np.array(acquisition.extent) + acquisition.spacing) / 2
-        extent = -width, width, -height, height
+    extent = _extent(acquisition, estimates.shape[1:])
 
     figure = Figure(figsize=(10.5, 3.1 * len(estimates)), layout="constrained")
     rows = figure.subplots(len(estimates), 3, squeeze=False, sharex=True, sharey=True)
@@ -115,6 +114,27 @@ def reconstruction(
     for axes in rows[-1]:
         axes.set_xlabel("x")
     return figure
+
+
+def contrast(image: Numbers, *, acquisition: Acquisition | None = None) -> Figure:
+    """One image, (ny, nx), with y pointing up and in the acquisition's units if that is given."""
+    if (values := read_finite(image, "image")).ndim != 2 or not values.size:
+        raise ValueError(f"image must have shape (ny, nx); got {values.shape}.")
+    figure = Figure(figsize=(5, 4), layout="constrained")
+    axes = figure.subplots()
+    figure.colorbar(axes.imshow(values, origin="lower", extent=_extent(acquisition, values.shape)))
+    axes.set(title="Contrast", xlabel="x", ylabel="y")
+    axes.locator_params(nbins=5)
+    return figure
+
+
+def _extent(acquisition: Acquisition | None, shape: tuple[int, ...]) -> tuple[float, float, float, float] | None:
+    if acquisition is None:
+        return None
+    if read_acquisition(acquisition).image_shape != shape:
+        raise ValueError(f"The acquisition's images are {acquisition.image_shape}; got {shape}.")
+    height, width = (np.array(acquisition.extent) + acquisition.spacing) / 2
+    return -width, width, -height, height
 
 
 def _show_spectrum(axes: Axes, values: np.ndarray, dz: float, dx: float) -> None:

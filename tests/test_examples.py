@@ -3,6 +3,8 @@ import runpy
 from pathlib import Path
 
 import PIL.Image
+import pytest
+from fresnel_files import stand_in
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
@@ -33,3 +35,37 @@ def test_learned_imaging(tmp_path, capsys):
     assert -1 < float(re.search(r"R\^2 .*: (\S+)", capsys.readouterr().out)[1]) < 1
     with PIL.Image.open(tmp_path / "a.png") as picture:
         assert picture.width > 600
+
+
+def printed(name, arguments, folder, capsys):
+    runpy.run_path(str(EXAMPLES / f"{name}.py"))["main"]([*arguments.split(), "--output", str(folder / "a.png")])
+    with PIL.Image.open(folder / "a.png") as picture:
+        assert picture.width > 300
+    return capsys.readouterr().out
+
+
+def test_seismic_survey(tmp_path, capsys):
+    assert "is number 15." in printed("seismic_survey", "--shape 12 31 --seconds 0.7", tmp_path, capsys)
+
+
+def test_ultrasound_tomography(tmp_path, capsys):
+    assert float(printed("ultrasound_tomography", "--size 32 --iterations 4", tmp_path, capsys).split()[-1]) < 0.7
+
+
+def test_photonic_waveguide(tmp_path, capsys):
+    text = printed("photonic_waveguide", "--radius 1.5", tmp_path, capsys)
+    assert float(re.match(r"info 0, residual (\S+),", text)[1]) <= 1e-7
+
+
+def test_waveform_inversion(tmp_path, capsys):
+    text = printed("waveform_inversion", "--shape 24 75 --frequencies 3 6 9 --iterations 8", tmp_path, capsys)
+    before, after = map(float, re.search(r"from (\d+) to (\d+)", text).groups())
+    assert after < 0.8 * before
+
+
+def test_measured_data(tmp_path, capsys):
+    (tmp_path / "a.exp").write_text("\n".join(stand_in(2001, 12, (2, 5))[0]))
+    text = printed("measured_data", f"{tmp_path / 'a.exp'} --samples 12 --seconds 1", tmp_path, capsys)
+    found = re.search(r"inversion, \d+ s: plastic at \((\S+), (\S+)\) mm, permittivity ([\d.]+)", text).groups()
+    assert list(map(float, found)) == [pytest.approx(-10, abs=1), pytest.approx(25, abs=1), pytest.approx(3, rel=0.1)]
+    assert "Network" in text

@@ -9,9 +9,9 @@ import PIL.ImageOps
 import scipy.sparse
 
 from neuralhelm.forward.boundaries import SPONGE_WAVELENGTHS
-from neuralhelm.forward.inputs import Numbers, read_finite, read_positive
 from neuralhelm.forward.media import resample, to_unit_range
 from neuralhelm.forward.paper.problem import paper_stencil
+from neuralhelm.linalg.inputs import Numbers, read_finite, read_positive
 from neuralhelm.linalg.memory import require_memory
 
 Picture = Numbers | PIL.Image.Image | str | os.PathLike[str]

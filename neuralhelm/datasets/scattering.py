@@ -9,17 +9,16 @@ import scipy.ndimage
 import torch
 
 from neuralhelm.datasets.families import FAMILIES, PEAKS
-from neuralhelm.forward.inputs import require_choice, require_count, require_level
 from neuralhelm.inverse.acquisition import Acquisition, read_acquisition
 from neuralhelm.inverse.simulation import SCHEMES, highest_contrast, require_resolved, simulate_scattering
-from neuralhelm.jobs.chunks import Folder, Output, fill_in_chunks
+from neuralhelm.jobs.chunks import Folder, Output, fill_in_chunks, require_room
 from neuralhelm.jobs.files import PathLike
 from neuralhelm.jobs.seeds import Seed, read_seed
 from neuralhelm.linalg.conversion import resolve_device
+from neuralhelm.linalg.inputs import require_choice, require_count, require_level
 
 # The bytes of data in a chunk: enough to keep every thread, or a GPU, busy.
 _CHUNK_BYTES = {"cpu": 10 * 2**20, "cuda": 2**28}
-_MOST_CHECKED = 10**6
 _MOST_IN_A_CHUNK = {"cpu": 64, "cuda": 1024}
 
 
@@ -85,6 +84,7 @@ def make_scattering(
     }
     folder = None if path is None else Folder(path)
     seed = read_seed(folder.settings.get("random_state") if folder and random_state is None else random_state)
+    require_room(outputs, folder)
     _require_all_resolved(family, n_samples, seed, acquisition)
     if folder:
         settings = {"family": family, "n_samples": n_samples, "scheme": scheme, "blur": blur, "random_state": seed}
@@ -107,7 +107,7 @@ def _medium(family: str, seed: int, row: int, acquisition: Acquisition) -> np.nd
 def _require_all_resolved(family: str, count: int, seed: int, acquisition: Acquisition) -> None:
     """Refuse now, rather than after hours, a set in which a rare overlap would be too slow for the pixels."""
     require_resolved(0, 0, acquisition)
-    for row in range(min(count, _MOST_CHECKED) if PEAKS[family] > highest_contrast(acquisition) else 0):
+    for row in range(count if PEAKS[family] > highest_contrast(acquisition) else 0):
         require_resolved(0, _medium(family, seed, row, acquisition).max(), acquisition)
 
 

@@ -10,7 +10,6 @@ import torch
 from neuralhelm.forward.boundaries import Axes
 from neuralhelm.forward.model import Model
 from neuralhelm.forward.schemes import Scheme, Terms
-from neuralhelm.linalg.dispatch import is_tracked
 from neuralhelm.linalg.memory import empty, require_memory
 from neuralhelm.linalg.stencil import FIVE_POINTS, NINE_POINTS, Offset, Stencil
 
@@ -70,7 +69,7 @@ class Discretisation:
         has_sponge = bool(z_damping.any() or x_damping.any())
 
         # The backward pass of each write costs as much as the whole array, so autograd gets a single block.
-        height = nz if is_tracked(self.model.speed, self.model.density) else math.ceil(_BLOCK_NODES / nx)
+        height = nz if self.model.requires_grad else math.ceil(_BLOCK_NODES / nx)
         for start in range(0, nz, height):
             rows, with_ghosts = slice(start, start + height), slice(start, start + height + 2)
             nodes = z_nodes[with_ghosts], x_nodes
@@ -79,14 +78,20 @@ class Discretisation:
             terms = terms_at(k_squared)
             planes = flux_planes(terms, density, (z_couplings[:, rows, None], x_couplings))
             self._radiate(planes[0, 0], terms, k_squared, start)
+            for offset in offsets:
+                self._wrap(planes[offset], offset, start)
+            if height == nz:
+                return Stencil(offsets, torch.stack([planes[offset] for offset in offsets]))
             for index, offset in enumerate(offsets):
                 coefficients[index, rows] = planes[offset]
-
-        for index, offset in enumerate(offsets):
-            for dim, (axis, step) in enumerate(zip(self.axes, offset, strict=True)):
-                if step:
-                    coefficients[index].select(dim, -1 if step > 0 else 0).mul_(axis.wrap_factors[step > 0])
         return Stencil(offsets, coefficients)
+
+    def _wrap(self, plane: torch.Tensor, offset: Offset, first_row: int) -> None:
+        """Multiply, in place, the couplings of a block that reach past an edge."""
+        for dim, (axis, step) in enumerate(zip(self.axes, offset, strict=True)):
+            line = (axis.size - 1 if step > 0 else 0) - (first_row if dim == 0 else 0)
+            if step and 0 <= line < plane.shape[dim]:
+                plane.select(dim, line).mul_(axis.wrap_factors[step > 0])
 
     def _k_squared(self, nodes: tuple[torch.Tensor, torch.Tensor], damping: torch.Tensor | None) -> torch.Tensor:
         """Real wherever nothing absorbs, which is several times quicker to work with."""

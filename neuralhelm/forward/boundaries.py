@@ -9,7 +9,7 @@ from numbers import Integral
 import numpy as np
 import torch
 
-from neuralhelm.forward.inputs import Numbers, as_pair, read_finite, require_choice
+from neuralhelm.linalg.inputs import Numbers, as_pair, read_finite, require_choice
 
 SIDES = (("top", "bottom"), ("left", "right"))
 LAYERS = ("pml", "sponge")
@@ -24,6 +24,9 @@ PML_WAVELENGTHS = 3.6
 PML_ECHO = 0.005
 SPONGE_WAVELENGTHS = 2.5
 
+# A layer changes with the speed only in steps, so that gradients need not follow it. This keeps a sponge's steps off
+# round numbers.
+_SLACK = 0.03
 # No machine holds a layer this wide. Stopping here keeps the count finite for the check on memory.
 _WIDEST = 10**15
 
@@ -161,19 +164,28 @@ def _build_end(side: str, kind: str, wavelength: float, edge_length: float, laye
     if kind not in LAYERS:
         return End(side, kind, -1 if kind == "free" else 0)
     if kind == "sponge":
-        return End(side, kind, math.ceil(min(layer_width or SPONGE_WAVELENGTHS * wavelength, _WIDEST)))
-    thickness = max(PML_NODES + 1, PML_WAVELENGTHS * wavelength)
-    growth = math.sqrt(max(1, -math.log(PML_ECHO) * edge_length / (2 * PML_DECAY * thickness)))
-    width = math.ceil(min(layer_width or growth * (PML_NODES + 1) - 1, _WIDEST))
+        return End(side, kind, math.ceil(min(layer_width or max(1, SPONGE_WAVELENGTHS * wavelength - _SLACK), _WIDEST)))
+    width = math.ceil(min(layer_width or _growth(wavelength, edge_length) * (PML_NODES + 1) - 1, _WIDEST))
+    wavelength = _on_ladder(wavelength)
     # A layer that the user keeps thin cannot take more decay without reflecting it.
     cells = width + 1
-    growth = min(growth, max(1, cells / (PML_NODES + 1)))
+    growth = min(_growth(wavelength, edge_length), max(1, cells / (PML_NODES + 1)))
     # On a fine grid the nodes span too little of a wavelength, and a real stretch makes up the thickness. It
     # also damps the modes within the layer that the two-grid cycle finds hardest.
     added_cells = complex(
         max(growth * PML_WAVELENGTHS * wavelength - cells, 0), growth * PML_DECAY * wavelength / (4 * math.pi)
     )
     return End(side, kind, width, 3 * added_cells / cells)
+
+
+def _growth(wavelength: float, edge_length: float) -> float:
+    thickness = max(PML_NODES + 1, PML_WAVELENGTHS * wavelength)
+    return math.sqrt(max(1, -math.log(PML_ECHO) * edge_length / (2 * PML_DECAY * thickness)))
+
+
+def _on_ladder(wavelength: float) -> float:
+    """The nearest of steps 4 % apart, none of whose borders is a round number."""
+    return math.exp(round(25 * math.log(wavelength)) / 25) if 0 < wavelength < math.inf else wavelength
 
 
 def _read_kinds(boundary: str | Mapping[str, str]) -> dict[str, str]:

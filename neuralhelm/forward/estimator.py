@@ -17,17 +17,18 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 from tqdm.auto import tqdm
 
-from neuralhelm.forward.inputs import require_choice
 from neuralhelm.forward.methods import Kind
 from neuralhelm.forward.networks import LEARNED_ARCHITECTURES, TWO_GRID, Network, load_weights, network_from
 from neuralhelm.forward.problem import HelmholtzProblem
 from neuralhelm.forward.result import SolveResult
-from neuralhelm.forward.solver import Request, Solver
+from neuralhelm.forward.solver import Request, Solver, has_room_for_blocks
 from neuralhelm.learning.weights import WeightFile
+from neuralhelm.linalg.adjoint import solve_differentiably
 from neuralhelm.linalg.conversion import Columns, resolve_device
 from neuralhelm.linalg.cpu.simd import LANES
-from neuralhelm.linalg.dispatch import is_tracked, with_adjoint
+from neuralhelm.linalg.dispatch import is_tracked
 from neuralhelm.linalg.errors import ConvergenceError
+from neuralhelm.linalg.inputs import require_choice
 from neuralhelm.linalg.krylov import Ending
 from neuralhelm.linalg.memory import recycling
 from neuralhelm.linalg.system import System
@@ -159,7 +160,8 @@ class NeuralHelmholtzPreconditioner(BaseEstimator):
             if architecture == "auto" and weights.architecture != TWO_GRID:
                 architecture = weights.architecture
         request = Request(architecture, weights, self.device, int(self.fine_tune_steps), self.verbose)
-        self._solver = Solver(read_system(A, grid_shape), request)
+        followed = A.discretisation if isinstance(A, HelmholtzProblem) and A.discretisation.model.has_history else None
+        self._solver = Solver(read_system(A, grid_shape), request, followed)
         if self._solver.departures:
             warnings.warn(
                 f"The weights of {architecture} are not for this matrix: {'; '.join(self._solver.departures)}. "
@@ -225,7 +227,8 @@ class NeuralHelmholtzPreconditioner(BaseEstimator):
         Returns
         -------
         x : complex128, shaped like `b`
-            A tensor gives a tensor on the same device, which autograd can follow back to `b`.
+            A tensor gives a tensor on the same device, which autograd can follow back to `b`. So does any `b` if the
+            fitted problem's speed, density or quality requires a gradient.
 
         Raises
         ------
@@ -234,15 +237,9 @@ class NeuralHelmholtzPreconditioner(BaseEstimator):
         SingularMatrixError
             If the cycle stalls, and factoring then meets a zero pivot.
         """
-        if isinstance(b, torch.Tensor) and is_tracked(b):
-            solver = self._frozen()
-            flipped = "T" if trans == "N" else "N"
-            turn = torch.clone if trans == "H" else torch.conj_physical
-            return with_adjoint(
-                lambda rhs: solver.solve(rhs.detach(), x0=x0, rtol=rtol, trans=trans).clone(),
-                lambda gradient: turn(solver.solve(turn(gradient), rtol=rtol, trans=flipped)),
-                b.to(torch.complex128),
-            )
+        followed = self._fitted.followed
+        if is_tracked(b if isinstance(b, torch.Tensor) else None) or (followed and followed.model.requires_grad):
+            return self._solve_differentiably(b, x0, rtol, trans)
         result = self.solve_with_info(b, x0=x0, rtol=rtol, trans=trans)
         if not result.converged:
             raise ConvergenceError(result.message)
@@ -252,14 +249,18 @@ class NeuralHelmholtzPreconditioner(BaseEstimator):
         """Like `solve`, but return a `SolveResult`, whether or not the tolerance is met."""
         solver = self._fitted
         rtol, max_iter = self._limits(rtol)
-        if trans not in ("N", "T", "H"):
-            raise ValueError(f'trans must be "N", "T" or "H"; got {trans!r}.')
+        _require_trans(trans)
         sources = Columns.of(b, "b", self.grid_shape_)
         guesses = None if x0 is None else Columns.of(x0, "x0", self.grid_shape_)
         if guesses and guesses.count != sources.count:
             raise ValueError(f"x0 must have the shape of b, {sources.shape}; its shape is {guesses.shape}.")
-        solver.prepare_for(sources.count)
-        if solver.kind is Kind.DISSECTION:
+        if self.weights is None and not self.fine_tune_steps and self.iteration == "krylov":
+            solver.prepare_for(sources.count)
+        if (
+            solver.kind is Kind.DISSECTION
+            and sources.count > 1
+            and has_room_for_blocks(solver.system.size, sources.count)
+        ):
             sources = dataclasses.replace(sources, fewest_at_once=LANES)
         histories: list[list[float]] = []
         endings: set[Ending] = set()
@@ -296,6 +297,26 @@ class NeuralHelmholtzPreconditioner(BaseEstimator):
             x = sources.gather(solutions(bar))
         return SolveResult.of(x, histories, rtol, _advice(solver, endings))
 
+    def _solve_differentiably(self, b: Any, x0: Any, rtol: float | None, trans: str) -> torch.Tensor:
+        _require_trans(trans)
+        if self._fitted.lost_history:
+            raise ValueError("This is a copy, which autograd cannot follow back to the model. Fit the problem again.")
+        twin, sources = self._frozen(), Columns.of(b, "b", self.grid_shape_)
+        guesses = [] if x0 is None else [Columns.of(x0, "x0", self.grid_shape_).values]
+        guesses = [guess.conj() if trans == "H" else guess for guess in guesses]
+        turn = torch.conj if trans == "H" else lambda fields: fields
+
+        def solve(fields: torch.Tensor, *, transposed: bool) -> torch.Tensor:
+            # The first guess is for the first solve alone, not for the adjoint's.
+            return solve_fields(twin, fields, transposed=transposed, x0=guesses.pop() if guesses else None, rtol=rtol)
+
+        given = b.to_dense() if isinstance(b, torch.Tensor) else torch.from_numpy(np.array(sources.values, complex))
+        fields = given.to(torch.complex128).reshape(-1, sources.count).T.unflatten(1, self.grid_shape_)
+        # Assembled afresh, so that each solve can have a backward pass of its own.
+        matrix = followed.matrix() if (followed := self._fitted.followed) else None
+        x = solve_differentiably(solve, matrix, turn(fields), transposed=trans != "N")
+        return turn(x).resolve_conj().flatten(1).T.reshape(sources.shape)
+
     @property
     def _fitted(self) -> Solver:
         check_is_fitted(self)
@@ -326,17 +347,37 @@ class NeuralHelmholtzPreconditioner(BaseEstimator):
         return float(rtol), int(self.max_iter)
 
 
+@torch.no_grad()
+def solve_fields(
+    precond: NeuralHelmholtzPreconditioner,
+    fields: torch.Tensor,
+    *,
+    transposed: bool,
+    x0: Any = None,
+    rtol: float | None = None,
+) -> torch.Tensor:
+    """`solve` for fields (k, ny, nx), in the form that `solve_differentiably` takes."""
+    x = precond.solve(fields.flatten(1).T, x0=x0, rtol=rtol, trans="T" if transposed else "N")
+    return x.T.reshape(fields.shape).detach()
+
+
 def read_system(A: Any, grid_shape: Any) -> System:
     if isinstance(A, HelmholtzProblem):
         if grid_shape is not None and not np.array_equal(grid_shape, A.grid_shape):
             raise ValueError(f"grid_shape is {grid_shape!r}, but the problem's is {A.grid_shape}. Leave it out.")
-        return System.from_stencil(A.stencil())
+        with torch.no_grad():
+            return System.from_stencil(A.stencil())
     if not scipy.sparse.issparse(A):
         raise TypeError(
             f"A must be a SciPy sparse matrix or a HelmholtzProblem; got {type(A).__name__}. Wrap a model of speeds in "
             "HelmholtzProblem, and a dense matrix in scipy.sparse.csr_array."
         )
     return System.from_sparse(A, grid_shape)
+
+
+def _require_trans(trans: str) -> None:
+    if trans not in ("N", "T", "H"):
+        raise ValueError(f'trans must be "N", "T" or "H"; got {trans!r}.')
 
 
 def _advice(solver: Solver, endings: set[Ending]) -> str | None:

@@ -7,8 +7,8 @@ import numpy as np
 import scipy.fft
 import scipy.ndimage
 
-from neuralhelm.forward.inputs import Numbers, read_positive
 from neuralhelm.learning.weights import checksum
+from neuralhelm.linalg.inputs import Numbers, read_positive
 
 # Gives a random slowness of at most 1 on a grid of the given shape.
 Sampler = Callable[[np.random.Generator, tuple[int, int]], np.ndarray]

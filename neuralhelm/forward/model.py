@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import torch
 
-from neuralhelm.forward.inputs import Numbers, read_positive
+from neuralhelm.linalg.inputs import Numbers, read_positive, with_history
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,10 +22,18 @@ class Model:
         if speeds.ndim != 2 or not speeds.size:
             raise ValueError(f"speed must be a 2-D array of shape (nz, nx), at least 1 x 1; got shape {speeds.shape}.")
         return cls(
-            torch.from_numpy(speeds),
+            with_history(speed, speeds),
             None if density is None else read_property(density, "density", speeds.shape),
             None if quality is None else read_property(quality, "quality", speeds.shape, allow_infinite=True),
         )
+
+    @property
+    def has_history(self) -> bool:
+        return any(values is not None and values.requires_grad for values in (self.speed, self.density, self.quality))
+
+    @property
+    def requires_grad(self) -> bool:
+        return torch.is_grad_enabled() and self.has_history
 
     def shortest_wavelength(self, frequency: float) -> float:
         """Below a quality of 1/2 a wave decays faster than it turns, and the grid must resolve the decay instead."""
@@ -59,4 +67,4 @@ def read_property(values: Numbers, name: str, shape: tuple[int, ...], *, allow_i
     array = read_positive(values, name, allow_infinite=allow_infinite)
     if array.shape not in ((), shape):
         raise ValueError(f"{name} must be a number or have the shape of speed, {shape}; got shape {array.shape}.")
-    return torch.from_numpy(array).expand(shape)
+    return with_history(values, array).expand(shape)

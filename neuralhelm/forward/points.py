@@ -7,7 +7,8 @@ import torch
 
 from neuralhelm.forward.assembly import Discretisation
 from neuralhelm.forward.boundaries import Axes, Axis
-from neuralhelm.forward.inputs import Numbers, read_finite
+from neuralhelm.linalg.inputs import Numbers, read_finite
+from neuralhelm.linalg.stencil import Stencil
 
 # Lagrange interpolation on these nodes around a cell is a sinc in a binomial window. It is exact on a node, and unlike
 # other windows its error vanishes as the grid is refined.
@@ -26,18 +27,18 @@ class Points:
     single: bool
 
     @classmethod
-    def read(cls, positions: Numbers, axes: Axes) -> "Points":
+    def read(cls, positions: Numbers, axes: Axes, name: str = "positions") -> "Points":
         """Check the user's (z, x) positions."""
-        array = read_finite(positions, "positions")
+        array = read_finite(positions, name)
         if array.ndim not in (1, 2) or array.shape[-1] != 2:
-            raise ValueError(f"positions must be one (z, x) pair or have shape (k, 2); got shape {array.shape}.")
+            raise ValueError(f"{name} must be one (z, x) pair or have shape (k, 2); got shape {array.shape}.")
         pairs, spacing = array.reshape(-1, 2), np.array([axis.spacing for axis in axes])
         last = np.array([axis.model_size - (not axis.periodic) for axis in axes])
         extent, slack = last * spacing, _ROUNDING * (last + 1) * spacing
         outside = ((pairs < -slack) | (pairs > extent + slack)).any(axis=1)
         if outside.any():
             raise ValueError(
-                f"positions must lie in the model, as (z, x) with z from 0 to {extent[0]:.10g} and x from 0 to "
+                f"{name} must lie in the model, as (z, x) with z from 0 to {extent[0]:.10g} and x from 0 to "
                 f"{extent[1]:.10g} in the units of spacing; got {tuple(pairs[outside][0].tolist())}, which is outside."
             )
         return cls(np.select([pairs < slack, pairs > extent - slack], [0, last], pairs / spacing), array.ndim == 1)
@@ -45,14 +46,16 @@ class Points:
     def sample(self, fields: torch.Tensor, axes: Axes) -> torch.Tensor:
         """Interpolate fields of shape (k, *grid_shape) to (k, p)."""
         (z, z_weights), (x, x_weights) = map(_window, axes, self.coordinates.T)
-        values = fields.new_zeros((len(fields), len(self.coordinates)))
-        for row, row_weights in zip(z.T, z_weights.T, strict=True):
-            values = values + row_weights * (fields[:, row[:, None], x] * x_weights).sum(2)
+        # One gather, since the backward pass of each costs as much as the whole fields.
+        nodes, places = (z[:, :, None] * fields.shape[2] + x[:, None]).unique(return_inverse=True)
+        near, values = fields.flatten(1).index_select(1, nodes), fields.new_zeros((len(fields), len(self.coordinates)))
+        for row, row_weights in zip(places.unbind(1), z_weights.T, strict=True):
+            values = values + row_weights * (near[:, row] * x_weights).sum(2)
         return values
 
-    def inject(self, grid: Discretisation) -> torch.Tensor:
-        """Unit sources, passed through the scheme's weights: (p, *grid_shape). This is the adjoint of sampling."""
-        self._refuse_free_surfaces(grid.axes)
+    def inject(self, grid: Discretisation, weights: Stencil) -> torch.Tensor:
+        """Unit sources, passed through the scheme's `weights`: (p, *grid_shape). This is the adjoint of sampling."""
+        self.refuse_free_surfaces(grid.axes)
         windows = []
         for axis, coordinates in zip(grid.axes, self.coordinates.T, strict=True):
             nodes, taps = _window(axis, coordinates)
@@ -64,7 +67,7 @@ class Points:
             at_source = (shares * density[near_z, near_x]).sum((1, 2), keepdim=True)
             values = values * density[z_nodes[z], x_nodes[x]] / at_source
 
-        (nz, nx), count, weights = grid.grid_shape, len(self.coordinates), grid.weights()
+        (nz, nx), count = grid.grid_shape, len(self.coordinates)
         grid.require_planes(count, f"Holding {count} sources")
         sources = torch.from_numpy(np.zeros((count, nz, nx), complex))
         source = torch.from_numpy(np.arange(count))[:, None, None]
@@ -73,13 +76,13 @@ class Points:
             sources.index_put_((source, rows, columns), plane[rows, columns] * values, accumulate=True)
         return sources
 
-    def _refuse_free_surfaces(self, axes: Axes) -> None:
+    def refuse_free_surfaces(self, axes: Axes, name: str = "positions") -> None:
         for axis, coordinates in zip(axes, self.coordinates.T, strict=True):
             for end, edge in zip(axis.ends, (0, axis.model_size - 1), strict=True):
                 if end.kind == "free" and (on_surface := coordinates == edge).any():
                     position = self.coordinates[on_surface][0] * [axes[0].spacing, axes[1].spacing]
                     raise ValueError(
-                        f"positions must put each source off the free surface, where the pressure is zero by "
+                        f"{name} must put each source off the free surface, where the pressure is zero by "
                         f"definition and a source sends out nothing; got ({position[0]:.10g}, {position[1]:.10g}), on "
                         f"the {end.side} side. Move it into the model."
                     )

@@ -4,6 +4,7 @@ import dataclasses
 import decimal
 import warnings
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import scipy.sparse
@@ -11,10 +12,18 @@ import torch
 
 from neuralhelm.forward.assembly import Discretisation, unweighted
 from neuralhelm.forward.boundaries import LAYERS, build_axes
-from neuralhelm.forward.inputs import Numbers, as_pair, read_array, read_finite, read_positive, require_choice
 from neuralhelm.forward.model import Model, read_property
 from neuralhelm.forward.points import Points
 from neuralhelm.forward.schemes import SCHEMES
+from neuralhelm.linalg.inputs import (
+    Numbers,
+    as_pair,
+    read_array,
+    read_finite,
+    read_positive,
+    require_choice,
+    with_history,
+)
 from neuralhelm.linalg.stencil import NINE_POINTS, Stencil
 
 # Spacings and wavelengths within this factor of 1 leave room to square them and their ratio in double precision.
@@ -30,7 +39,7 @@ class HelmholtzProblem:
 
     Arrays are (z, x), and positions are ``(z, x)`` in the units of `spacing`, from the model's first node. Absorbing
     layers are added outside the model and continue its edge values. Arguments may be lists, arrays or tensors of any
-    real type, and are copied.
+    real type, and are copied. Results are NumPy arrays, or CPU tensors if an input requires a gradient.
 
     Parameters
     ----------
@@ -113,7 +122,7 @@ class HelmholtzProblem:
     @property
     def speed(self) -> np.ndarray:
         """The model's speed, read-only, of shape (nz, nx)."""
-        speed = self._grid.model.speed.numpy()
+        speed = self._grid.model.speed.detach().numpy()
         speed.flags.writeable = False
         return speed
 
@@ -152,12 +161,27 @@ class HelmholtzProblem:
         """Degrees of phase error that the shortest wave gathers per wavelength, in the worst direction."""
         return self._grid.scheme.phase_error(self.points_per_wavelength)
 
+    @property
+    def requires_grad(self) -> bool:
+        """Whether autograd now follows the speed, the density or the quality."""
+        return self._grid.model.requires_grad
+
+    @property
+    def discretisation(self) -> Discretisation:
+        """The equation on the grid, for the rest of this package."""
+        return self._grid
+
     def stencil(self) -> Stencil:
         """The matrix as one plane of complex128 coefficients for each neighbour, newly assembled on the CPU."""
         return self._grid.matrix()
 
     def matrix(self) -> scipy.sparse.csr_array:
         """The complex128 matrix, of shape (n, n) for the n nodes of `grid_shape`."""
+        if self.requires_grad:
+            raise ValueError(
+                "A SciPy matrix has no history, so gradients through it would be wrong. Fit the problem itself or, if "
+                "you need no gradient, call matrix() under torch.no_grad()."
+            )
         stencil = self.stencil()
         self._grid.require_planes(1.5 * len(stencil.offsets), "The sparse matrix")
         return stencil.to_csr()
@@ -175,7 +199,7 @@ class HelmholtzProblem:
         ndarray of shape (n,) or (n, k)
         """
         points = Points.read(positions, self._grid.axes)
-        return _as_columns(points.inject(self._grid), points.single)
+        return _as_columns(points.inject(self._grid, self._grid.weights()), points.single)
 
     def source(self, f: Numbers) -> np.ndarray:
         """Right-hand sides for distributed sources.
@@ -240,7 +264,7 @@ class HelmholtzProblem:
         """
         fields, single = self._read_solutions(u)
         fields = self._grid.to_model(fields)
-        return (fields[0] if single else fields).numpy()
+        return _as_result(fields[0] if single else fields)
 
     def sample(self, u: Numbers, positions: Numbers) -> np.ndarray:
         """The wave at receivers.
@@ -259,7 +283,7 @@ class HelmholtzProblem:
         """
         points = Points.read(positions, self._grid.axes)
         fields, single = self._read_solutions(u)
-        values = points.sample(fields, self._grid.axes).numpy()
+        values = _as_result(points.sample(fields, self._grid.axes))
         return values[0 if single else slice(None), 0 if points.single else slice(None)]
 
     def __repr__(self) -> str:
@@ -296,7 +320,7 @@ class HelmholtzProblem:
             raise ValueError(f"{name} must have the shape of speed, {shape}, or be a stack of such; got {array.shape}.")
         stack = array.reshape(-1, *shape)
         self._grid.require_planes(copies * len(stack), f"Making sources from {name}, of shape {array.shape},")
-        return torch.from_numpy(read_finite(array, name, allow_complex=True)).view(stack.shape), array.ndim == 2
+        return with_history(values, read_finite(array, name, allow_complex=True)).view(stack.shape), array.ndim == 2
 
     def _read_solutions(self, u: Numbers) -> tuple[torch.Tensor, bool]:
         """The fields that `u` stands for, as (k, *grid_shape), and whether there was one."""
@@ -306,8 +330,11 @@ class HelmholtzProblem:
             raise ValueError(f"u must have shape ({size},), ({size}, k) or {self.grid_shape}; got {array.shape}.")
         count = 1 if single else array.shape[1]
         self._grid.require_planes(3 * count, f"Reading {count} solutions")
-        rows = torch.from_numpy(read_finite(array if single else array.T, "u" if single else "u.T", allow_complex=True))
-        return self._grid.weights().apply(rows.view(count, *self.grid_shape)), single
+        checked = read_finite(array if single else array.T, "u" if single else "u.T", allow_complex=True)
+        rows = with_history(u.T if isinstance(u, torch.Tensor) and not single else u, checked)
+        # The weights alone would give a part of the gradient, which is worse than none.
+        with torch.set_grad_enabled(rows.requires_grad):
+            return self._grid.weights().apply(rows.view(count, *self.grid_shape)), single
 
     def _read_background(self, background: "Numbers | HelmholtzProblem") -> Model:
         model = self._grid.model
@@ -320,7 +347,7 @@ class HelmholtzProblem:
             reference = background._grid.model
         else:
             array = read_array(background, "background")
-            speed = read_property(array, "background", self.speed.shape)
+            speed = read_property(background, "background", self.speed.shape)
             reference = dataclasses.replace(model, speed=speed) if array.ndim else model.surroundings(speed)
         self._check_resolution(reference, "background")
         sides = [
@@ -339,8 +366,12 @@ class HelmholtzProblem:
         return reference
 
 
-def _as_columns(fields: torch.Tensor, single: bool) -> np.ndarray:
-    columns = fields.flatten(1).numpy().T
+def _as_result(values: torch.Tensor) -> Any:
+    return values if values.requires_grad else values.numpy()
+
+
+def _as_columns(fields: torch.Tensor, single: bool) -> Any:
+    columns = _as_result(fields.flatten(1)).T
     return columns[:, 0] if single else columns
 
 

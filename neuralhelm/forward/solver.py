@@ -11,28 +11,37 @@ from typing import Any
 import numpy as np
 import torch
 
+from neuralhelm.forward.assembly import Discretisation
 from neuralhelm.forward.methods import Kind, Method, Repeated, UnsuitableError, build_exact, build_learned
 from neuralhelm.forward.networks import TWO_GRID
 from neuralhelm.learning.weights import WeightFile
 from neuralhelm.linalg.conversion import resolve_device
 from neuralhelm.linalg.krylov import Ending, Outcome, solve_iteratively
-from neuralhelm.linalg.memory import empty, recycling, require_memory
+from neuralhelm.linalg.memory import available_bytes, empty, recycling, require_memory
 from neuralhelm.linalg.operator import InverseOperator
 from neuralhelm.linalg.stencil import Stencil
 from neuralhelm.linalg.system import System
 from neuralhelm.linalg.vectors import normalised, rescaled
 
 # Up to this many unknowns, or this narrow, factoring costs no more than setting up the cycle.
-_SMALL, _NARROW = 200 * 200, 32
+_SMALL, _NARROW = 200 * 200, 128
 # At this factor an iteration, 1e-7 is some thirty iterations away, which is about the price of factoring.
 _STALLED_RATE = 0.6
 # No method can be blamed for meeting the matrix's rounding level below this.
 _ACCURATE_ENOUGH = 1e-7
+# For each unknown: about what factors take, and what a solve with eight right-hand sides does.
+_FACTOR_BYTES, _BLOCK_BYTES = 1400, 1100
 
 
-def sources_worth_factoring(size: int) -> float:
-    """Right-hand sides on `size` unknowns from which factoring beats the cycle, as measured on a CPU."""
-    return 10 * (size / 1e6) ** 0.25
+def is_worth_factoring(size: int, count: int, *, results_held: int) -> bool:
+    """Whether factors solve `count` right-hand sides sooner than the cycle, as measured on a CPU, and leave room."""
+    needed = size * (_FACTOR_BYTES + _BLOCK_BYTES + 16 * results_held)
+    return count >= 10 * (size / 1e6) ** 0.25 and needed < available_bytes()
+
+
+def has_room_for_blocks(size: int, count: int) -> bool:
+    """Whether factors can take several right-hand sides at once, which is quicker."""
+    return size <= _SMALL or size * (_BLOCK_BYTES + 16 * count) < available_bytes()
 
 
 @dataclass(frozen=True)
@@ -47,11 +56,18 @@ class Request:
 
 
 class Solver:
-    """One matrix and its current method. It may be shared by threads; a pickle holds only what rebuilds the method."""
+    """One matrix and its current method. It may be shared by threads; a pickle holds only what rebuilds the method.
 
-    def __init__(self, system: System, request: Request) -> None:
+    `followed` is the matrix's equation, if autograd can follow that back to a model. A copy has `lost_history`.
+    """
+
+    followed: Discretisation | None = None
+    lost_history = has_network = False
+
+    def __init__(self, system: System, request: Request, followed: Discretisation | None = None) -> None:
+        self.followed = followed
         self.system, self.weights, self.kind, self.reason = system, request.weights, Kind.LEARNED, ""
-        self.is_singular, self._is_trusted, self.has_network = False, False, False
+        self.is_singular, self._is_trusted = False, False
         self.departures: list[str] = []
         self._learned = TWO_GRID if request.architecture in ("auto", "exact") else request.architecture
         self._device, self._may_move_on = request.device, request.architecture in ("auto", "exact")
@@ -64,7 +80,8 @@ class Solver:
         return self._learned if self.kind is Kind.LEARNED else "exact"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_lock": None, "_method": None}
+        lost = self.lost_history or self.followed is not None
+        return {**vars(self), "_lock": None, "_method": None, "followed": None, "lost_history": lost}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _lock=threading.RLock())
@@ -119,7 +136,7 @@ class Solver:
         """Factor the matrix if that solves `count` right-hand sides sooner, and fits in memory."""
         with self._lock:
             is_cycle = self.kind is Kind.LEARNED and self._may_move_on and self.method.device.type == "cpu"
-            if is_cycle and count >= sources_worth_factoring(self.system.size):
+            if is_cycle and is_worth_factoring(self.system.size, count, results_held=count):
                 with contextlib.suppress(MemoryError):
                     self._use_exact(Kind.DISSECTION, f"that is quicker for {count} right-hand sides")
 

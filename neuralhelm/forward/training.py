@@ -7,7 +7,6 @@ import numpy as np
 import torch
 
 from neuralhelm.forward.examples import cycle_losses, paper_losses
-from neuralhelm.forward.inputs import Numbers, require_choice
 from neuralhelm.forward.losses import LOSSES, Loss, require_no_worse
 from neuralhelm.forward.media import Models, random_slowness
 from neuralhelm.forward.methods import FINE_TUNING_RATE
@@ -27,6 +26,7 @@ from neuralhelm.jobs.files import require_writable
 from neuralhelm.learning.checkpoint import Checkpoint
 from neuralhelm.learning.loop import train
 from neuralhelm.linalg.conversion import resolve_device
+from neuralhelm.linalg.inputs import Numbers, require_choice
 from neuralhelm.linalg.memory import require_memory
 
 DEFAULT_MINUTES = 25.0

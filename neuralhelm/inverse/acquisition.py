@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from neuralhelm.forward.inputs import (
+from neuralhelm.linalg.inputs import (
     Numbers,
     as_pair,
     read_finite,
@@ -178,8 +178,10 @@ class Acquisition:
         return self._json
 
     @classmethod
-    def from_json(cls, text: str) -> "Acquisition":
-        settings = json.loads(text)
+    def from_json(cls, text: str | bytes) -> "Acquisition":
+        """From what `to_json` gave, or from any JSON object of this class's options."""
+        if not isinstance(settings := json.loads(text), dict):
+            raise TypeError(f"The JSON must be an object; got {type(settings).__name__}.")
         directions = settings.pop("source_directions", None)
         acquisition = cls(**settings)
         if directions is not None:

@@ -92,7 +92,7 @@ class Background:
             if positions is not None and (near := (abs(positions) < (y[-1], x[-1])).all(1)).any():
                 inverse = inverse or GridInverse(grid.matrix(), CPU)
                 points = Points((positions[near] - (y[0], x[0])) / spacing, single=False)
-                fields[torch.from_numpy(near)] = grid.to_model(inverse.apply(points.inject(grid)))
+                fields[torch.from_numpy(near)] = grid.to_model(inverse.apply(points.inject(grid, grid.weights())))
             results.append(fields[:, _NEAR - 1 : 1 - _NEAR, _NEAR - 1 : 1 - _NEAR].flatten(1).T)
         return results
 

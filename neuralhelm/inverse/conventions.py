@@ -21,6 +21,9 @@ def likely_mix_up(data: np.ndarray, images: np.ndarray, acquisition: Acquisition
     step = math.ceil(max(acquisition.image_shape) / _PIXELS_A_SIDE)
     if images[:, ::step, ::step].size < _FEWEST_VALUES:
         return None
+    if len(acquisition.frequencies) > 1:
+        # A middle band is the same in either order, and would hide a reversal.
+        data = data * (2 * np.arange(data.shape[1]) != data.shape[1] - 1)[:, None, None]
     y, x = (axis[::step] for axis in acquisition.axes)
     bands = [born_waves(acquisition, band, (y, x))[:2] for band in range(data.shape[1])]
 

@@ -13,8 +13,8 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
 
-from neuralhelm.forward.inputs import Numbers, read_array, require_choice, require_count, require_level
 from neuralhelm.inverse.acquisition import Acquisition, read_acquisition
+from neuralhelm.inverse.checking import DataCheck, data_misfits
 from neuralhelm.inverse.conventions import SAMPLES, likely_mix_up
 from neuralhelm.inverse.imager import INVERTER, Imager
 from neuralhelm.inverse.networks.design import ARCHITECTURES, BUTTERFLIES, Design
@@ -25,9 +25,12 @@ from neuralhelm.jobs.files import PathLike
 from neuralhelm.jobs.seeds import Seed, read_seed
 from neuralhelm.learning.weights import WeightFile
 from neuralhelm.linalg.conversion import resolve_device
+from neuralhelm.linalg.inputs import Numbers, read_array, require_choice, require_count, require_level
 
 _DEFAULT_EPOCHS = 30
 _GPU_BATCH = 64
+# The time for finding the usual range of `check`, as a share of that for training.
+_CHECKING_SHARE = 0.03
 _LEARNING_RATES = {"projection": 4e-3} | dict.fromkeys(BUTTERFLIES, 6e-3)
 _UNSEEN = "the training data had a measurement"
 
@@ -189,7 +192,9 @@ class WideBandInverter(RegressorMixin, BaseEstimator):
         try:
             with torch.autocast(device.type, enabled=False):
                 trainer = Trainer(imager, data, images, settings, history)
-                trainer.run(max_time and max(max_time - (time.monotonic() - start), max_time / 2))
+                begun = time.monotonic()
+                trainer.run(max_time and max(max_time - (begun - start), max_time / 2) / (1 + _CHECKING_SHARE))
+                trainer.measure_misfits(_CHECKING_SHARE * (time.monotonic() - begun))
         finally:
             if history.has_weights:
                 self._imager, self._history = imager, history
@@ -207,12 +212,22 @@ class WideBandInverter(RegressorMixin, BaseEstimator):
         -------
         ndarray of shape (sample, ny, nx) or (ny, nx)
         """
-        data, single = read_data(X, "X", self._fitted.design.data_shape, "the fitted")
-        require_measured(data, "X", self._imager.units.measured, _UNSEEN)
-        if (device := resolve_device(self.device)) != self._imager.device:
-            self._imager = self._imager.copy_to(device)
+        data, single = self._ready_for(X)
         images = self._imager.predict(data)
         return images[0] if single else images
+
+    def check(self, X: Numbers) -> DataCheck:
+        """How well the predicted images explain X, beside how well those of validation samples explained theirs.
+
+        A network draws a confident picture even from data unlike any that it was trained on. This is how to tell.
+        It needs the acquisition.
+        """
+        if self._fitted.design.acquisition is None:
+            raise ValueError("check simulates data, so the inverter must be fitted with an acquisition.")
+        data, single = self._ready_for(X)
+        misfits = data_misfits(self._imager, data)
+        usual = [(min(each), max(each)) for each in zip(*self._history.misfits, strict=True)]
+        return DataCheck(float(misfits[0]) if single else misfits, *usual or (None, None))
 
     def score(self, X: Numbers, y: Numbers, sample_weight: Numbers | None = None) -> float:
         """R^2 over all pixels: one less the mean squared error over the variance of y."""
@@ -293,6 +308,14 @@ class WideBandInverter(RegressorMixin, BaseEstimator):
     def _fitted_history(self) -> History:
         check_is_fitted(self)
         return self._history
+
+    def _ready_for(self, X: Numbers) -> tuple[np.ndarray, bool]:
+        """Check X against what was fitted, and move the network to the device that is now named."""
+        data, single = read_data(X, "X", self._fitted.design.data_shape, "the fitted")
+        require_measured(data, "X", self._imager.units.measured, _UNSEEN)
+        if (device := resolve_device(self.device)) != self._imager.device:
+            self._imager = self._imager.copy_to(device)
+        return data, single
 
     def _architecture(self) -> str:
         require_choice(self.architecture, "architecture", ("auto", *ARCHITECTURES))

@@ -4,10 +4,10 @@ import numpy as np
 import torch
 from scipy.sparse.linalg import LinearOperator, cg
 
-from neuralhelm.forward.inputs import Numbers, read_positive
 from neuralhelm.inverse.acquisition import Acquisition, read_acquisition
 from neuralhelm.inverse.born import born_waves, ramp
 from neuralhelm.inverse.samples import read_data, require_measured
+from neuralhelm.linalg.inputs import Numbers, read_positive
 
 _TOLERANCE, _MOST_ITERATIONS = 1e-4, 300
 _POWER_STEPS = 6

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from neuralhelm.forward.inputs import Numbers, read_array
+from neuralhelm.linalg.inputs import Numbers, read_array
 
 _CHUNK_VALUES = 2**21
 

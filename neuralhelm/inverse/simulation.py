@@ -5,18 +5,21 @@ import math
 
 import numpy as np
 import torch
+from tqdm.auto import tqdm
 
-from neuralhelm.forward.inputs import Numbers, read_array, read_finite, require_choice
 from neuralhelm.forward.schemes import Accurate, FivePoint, FourthOrder, Scheme
 from neuralhelm.inverse.acquisition import Acquisition, read_acquisition
 from neuralhelm.inverse.background import Background
 from neuralhelm.inverse.scatterers import Scatterers
 from neuralhelm.jobs.threads import side_by_side
 from neuralhelm.linalg.conversion import resolve_device
+from neuralhelm.linalg.inputs import Numbers, read_array, read_finite, require_choice
 from neuralhelm.linalg.memory import require_memory
 
 SCHEMES: dict[str, type[Scheme]] = {"accurate": Accurate, "fourth-order": FourthOrder, "second-order": FivePoint}
 
+# Estimates are kept above this, short of the -1 at which the speed is infinite.
+LOWEST_CONTRAST = -0.9
 _FEWEST_POINTS_PER_WAVELENGTH = 4
 # Beyond this the absorbing layers' stretch, and the difference of two matrices, run out of digits.
 _MOST_POINTS_PER_WAVELENGTH = 1e4
@@ -25,7 +28,12 @@ _GPU_BATCH_VALUES = 2**25
 
 
 def simulate_scattering(
-    contrast: Numbers, acquisition: Acquisition, *, scheme: str = "accurate", device: str | torch.device = "auto"
+    contrast: Numbers,
+    acquisition: Acquisition,
+    *,
+    scheme: str = "accurate",
+    device: str | torch.device = "auto",
+    verbose: bool = False,
 ) -> np.ndarray:
     """The scattered field at the receivers, for media of squared slowness ``(1 + contrast) / background_speed^2``.
 
@@ -38,6 +46,8 @@ def simulate_scattering(
     scheme : {"accurate", "fourth-order", "second-order"}, default="accurate"
         The last two are those of the WideBNet paper.
     device : str or torch.device, default="auto"
+    verbose : bool, default=False
+        Whether to show a progress bar once a second has passed.
 
     Returns
     -------
@@ -68,12 +78,16 @@ def simulate_scattering(
     def simulate(batch: np.ndarray) -> None:
         scatterers = Scatterers(torch.from_numpy(media[batch]).to(chosen))
         data[batch] = torch.stack([scatterers.data(band) for band in bands], 1).numpy(force=True)
+        bar.update(len(batch))
 
-    if chosen.type == "cpu":
-        side_by_side(simulate, np.arange(len(media))[:, None])
-    else:
-        for batch in batches_of_like_size(media, _GPU_BATCH_VALUES // (media[:1].size * acquisition.n_sources or 1)):
-            simulate(batch)
+    with tqdm(total=len(media), desc="Simulating", unit="sample", delay=1, disable=not verbose) as bar:
+        if chosen.type == "cpu":
+            side_by_side(simulate, np.arange(len(media))[:, None])
+        else:
+            for batch in batches_of_like_size(
+                media, _GPU_BATCH_VALUES // (media[:1].size * acquisition.n_sources or 1)
+            ):
+                simulate(batch)
     data[:, ~acquisition.mask] = complex(np.nan, np.nan)
     return data if given.ndim == 3 else data[0]
 
@@ -96,7 +110,15 @@ def backgrounds(acquisition: Acquisition, scheme: str, dtype: torch.dtype, devic
 
 def highest_contrast(acquisition: Acquisition) -> float:
     """The most that leaves enough pixels in a wavelength."""
-    return (acquisition.points_per_wavelength / _FEWEST_POINTS_PER_WAVELENGTH) ** 2 - 1
+    return (acquisition.points_per_wavelength / _FEWEST_POINTS_PER_WAVELENGTH) ** 2 - 1 - 1e-9
+
+
+def can_simulate(acquisition: Acquisition) -> bool:
+    return highest_contrast(acquisition) > 0 and _longest_wave(acquisition) <= _MOST_POINTS_PER_WAVELENGTH
+
+
+def _longest_wave(acquisition: Acquisition) -> float:
+    return 2 * math.pi / (acquisition.wavenumbers[0] * min(acquisition.spacing))
 
 
 def require_resolved(lowest: float, highest: float, acquisition: Acquisition) -> None:
@@ -111,7 +133,7 @@ def require_resolved(lowest: float, highest: float, acquisition: Acquisition) ->
             f"leaves {points:.3g} per wavelength, and {_FEWEST_POINTS_PER_WAVELENGTH} are needed. Use a grid_size of "
             f"at least {needed} or lower frequencies, and check that extent and background_speed share their unit."
         )
-    if (points := 2 * math.pi / (acquisition.wavenumbers[0] * min(acquisition.spacing))) > _MOST_POINTS_PER_WAVELENGTH:
+    if (points := _longest_wave(acquisition)) > _MOST_POINTS_PER_WAVELENGTH:
         raise ValueError(
             f"The longest wave spans {points:.3g} pixels, and the limit is {_MOST_POINTS_PER_WAVELENGTH:g}. Check that "
             "frequencies, extent and background_speed share their units."

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,10 +12,12 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from neuralhelm.inverse.checking import data_misfits
 from neuralhelm.inverse.imager import Imager
 from neuralhelm.inverse.networks.layers import Blocks
 from neuralhelm.inverse.networks.projection import Projection
 from neuralhelm.inverse.noise import Noise
+from neuralhelm.inverse.simulation import can_simulate
 from neuralhelm.learning.loop import TrainingError, train, uninterrupted
 
 _WEIGHT_DECAY = 0.02
@@ -25,6 +28,7 @@ _CALIBRATION_SAMPLES = 32
 _FEWEST_STEPS_WITHOUT_GAIN = 500
 # No network that has learned anything, or nothing, has this standardised error.
 _DIVERGED = 1e3
+_FEWEST_MISFITS, _MOST_MISFITS = 4, 32
 _SPLIT, _VALIDATION, _EPOCH = range(3)
 
 
@@ -37,6 +41,8 @@ class History:
     validation_losses: list[float] = field(default_factory=list)
     best_validation_loss: float | None = None
     has_weights: bool = False
+    # The misfits of `data_misfits` on validation samples, with the noise of training and without.
+    misfits: list[list[float]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -96,6 +102,22 @@ class Trainer:
         if not self._history.has_weights:
             raise TrainingError("Training diverged: no weights gave a sound error. Lower the learning rate.")
 
+    def measure_misfits(self, seconds: float) -> None:
+        """On as many validation samples as there is time for, if the acquisition can be simulated."""
+        acquisition, units, deadline = self._imager.design.acquisition, self._imager.units, time.monotonic() + seconds
+        if acquisition is None or not can_simulate(acquisition):
+            return
+        generator, misfits = self._generator(_VALIDATION), []
+        for first in range(0, min(len(self._validation), _MOST_MISFITS), _FEWEST_MISFITS):
+            rows = self._validation[first : first + _FEWEST_MISFITS]
+            noisy = self._batch(rows, generator)[0].numpy(force=True) * units.band_sizes[:, None, None]
+            misfits += np.column_stack(
+                [data_misfits(self._imager, data) for data in (noisy, self._data[rows])]
+            ).tolist()
+            if time.monotonic() > deadline:
+                break
+        self._history.misfits = misfits
+
     def _losses(self) -> Iterator[torch.Tensor]:
         settings, symmetries, idle_epochs = self._settings, self._imager.symmetries, 0
         patience = max(settings.patience or math.inf, _FEWEST_STEPS_WITHOUT_GAIN / self._steps_per_epoch)
@@ -154,7 +176,7 @@ class Trainer:
                 history.validation_losses.append(loss)
             if is_best:
                 self._imager.network.load_state_dict(self._mean.state_dict())
-                history.best_validation_loss, history.has_weights = loss, True
+                history.best_validation_loss, history.has_weights, history.misfits = loss, True, []
         return is_best
 
     def _is_finite(self) -> bool:

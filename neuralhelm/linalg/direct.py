@@ -1,12 +1,11 @@
 """Direct solvers, as inverses that the Krylov loop can refine."""
 
-from typing import Any
-
 import numpy as np
 import scipy.sparse
 import torch
 from scipy.sparse.linalg import splu
 
+from neuralhelm.linalg.adjoint import solve_differentiably
 from neuralhelm.linalg.balancing import balance
 from neuralhelm.linalg.dispatch import as_array, is_tracked
 from neuralhelm.linalg.dissection import Dissection
@@ -66,40 +65,10 @@ class DifferentiableFactors:
     """A `Dissection` that autograd can follow to the right-hand side and the stencil, reusing the factors."""
 
     def __init__(self, stencil: Stencil, *, symmetric: bool, dtype: torch.dtype) -> None:
-        self._offsets = stencil.offsets
-        self._coefficients = stencil.coefficients if is_tracked(stencil.coefficients) else None
+        self._planes = stencil if is_tracked(stencil.coefficients) else None
         self._factors = Dissection(
             Stencil(stencil.offsets, stencil.coefficients.detach()), symmetric=symmetric, dtype=dtype
         )
 
     def solve(self, b: torch.Tensor, *, transposed: bool = False) -> torch.Tensor:
-        if not is_tracked(b, self._coefficients):
-            return self._factors.solve(b, transposed=transposed)
-        return _Solve.apply(self._factors, self._offsets, transposed, self._coefficients, b)
-
-
-class _Solve(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        context: Any,
-        factors: Dissection,
-        offsets: Any,
-        transposed: bool,
-        coefficients: torch.Tensor | None,
-        b: torch.Tensor,
-    ) -> torch.Tensor:
-        x = factors.solve(b.detach(), transposed=transposed)
-        context.factors, context.offsets, context.transposed = factors, offsets, transposed
-        context.save_for_backward(x)
-        return x
-
-    @staticmethod
-    def backward(context: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        (x,) = context.saved_tensors
-        adjoint = context.factors.solve(gradient.conj_physical().contiguous(), transposed=not context.transposed)
-        planes = None
-        if context.needs_input_grad[3]:
-            rows, columns = (x, adjoint) if context.transposed else (adjoint, x)
-            products = [(rows * columns.roll((-dy, -dx), (1, 2))).sum(0) for dy, dx in context.offsets]
-            planes = -torch.stack(products).conj_physical().to(torch.complex128)
-        return None, None, None, planes, adjoint.conj_physical()
+        return solve_differentiably(self._factors.solve, self._planes, b, transposed=transposed)

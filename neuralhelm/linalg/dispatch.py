@@ -29,6 +29,12 @@ def is_tracked(*tensors: torch.Tensor | None) -> bool:
     return torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors)
 
 
+def refuse_second_derivatives() -> None:
+    """For a backward pass that autograd cannot follow. ``once_differentiable`` would let a wrong sum through."""
+    if torch.is_grad_enabled():
+        raise NotImplementedError("There are no second derivatives in the model; leave create_graph off.")
+
+
 def use_cpu_kernel(first: torch.Tensor, *others: torch.Tensor | None) -> bool:
     """Whether a primitive on these tensors should run in numba."""
     return first.is_cpu and not _plain.get() and not is_tracked(first, *others)

@@ -58,6 +58,14 @@ class _Spares:
     def __init__(self) -> None:
         self.by_size: dict[int, list[np.ndarray]] = {}
 
+    def take(self, size: int) -> np.ndarray:
+        if free := self.by_size.get(size):
+            return free.pop()
+        # The work has moved on to another size, so holding many of the others would only raise the peak.
+        for others in list(self.by_size.values()):
+            del others[:-2]
+        return np.empty(size, np.uint8)
+
 
 _spares: ContextVar[_Spares | None] = ContextVar("spares", default=None)
 
@@ -83,7 +91,7 @@ def empty(shape: Sequence[int], dtype: torch.dtype, device: torch.device = CPU) 
     if device.type != "cpu" or size < 2**20:
         return torch.empty(tuple(shape), dtype=dtype, device=device)
     spares = _spares.get()
-    raw = free.pop() if spares and (free := spares.by_size.get(size + 64)) else np.empty(size + 64, np.uint8)
+    raw = spares.take(size + 64) if spares else np.empty(size + 64, np.uint8)
     aligned = raw[-raw.ctypes.data % 64 :][:size]
     if spares:
         weakref.finalize(aligned, _give_back, weakref.ref(spares), raw)

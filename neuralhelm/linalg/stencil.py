@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import scipy.sparse
@@ -9,7 +10,14 @@ import torch
 
 from neuralhelm.linalg.cpu import stencil as kernels
 from neuralhelm.linalg.cpu.runtime import in_parallel
-from neuralhelm.linalg.dispatch import as_array, is_tracked, use_cpu_kernel, use_triton, with_adjoint
+from neuralhelm.linalg.dispatch import (
+    as_array,
+    is_tracked,
+    refuse_second_derivatives,
+    use_cpu_kernel,
+    use_triton,
+    with_adjoint,
+)
 from neuralhelm.linalg.memory import empty, require_memory
 
 Offset = tuple[int, int]
@@ -97,6 +105,10 @@ class Stencil:
         return Stencil(tuple((-dy, -dx) for dy, dx in self.offsets), torch.stack(planes))
 
     @cached_property
+    def _detached(self) -> "Stencil":
+        return Stencil(self.offsets, self.coefficients.detach())
+
+    @cached_property
     def _adjoint(self) -> "Stencil":
         transposed = self.transposed()
         return Stencil(transposed.offsets, transposed.coefficients.conj_physical())
@@ -134,12 +146,16 @@ class Stencil:
             return apply(self.offset_tensor, self.coefficients, fields, sign, base, dtype)
         if is_tracked(fields) and use_cpu_kernel(self.coefficients):
             product = with_adjoint(self.apply, self._adjoint.apply, fields)
+        elif is_tracked(self.coefficients) and use_cpu_kernel(fields.detach()):
+            product = _Product.apply(self._detached, self.coefficients, fields)
         else:
             product = self.diagonal * fields
             for (dy, dx), plane in zip(self.offsets, self.coefficients, strict=True):
                 if dy or dx:
                     product = torch.addcmul(product, plane, fields.roll((-dy, -dx), (1, 2)))
-        return (sign * product if base is None else base.add(product, alpha=sign)).to(dtype)
+        if base is not None:
+            return base.add(product, alpha=sign).to(dtype)
+        return (product if sign == 1 else -product).to(dtype)
 
     def to_csr(self) -> scipy.sparse.csr_array:
         """The matrix, with nodes numbered row by row."""
@@ -155,3 +171,30 @@ class Stencil:
         matrix = scipy.sparse.csr_array((values, columns, pointers), shape=(size, size))
         matrix.sum_duplicates()
         return matrix
+
+
+def correlate(offsets: tuple[Offset, ...], left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
+    """The entries of ``sum(outer(left[k], right[k]))`` that lie on a stencil, as its planes."""
+    if not use_cpu_kernel(left, right):
+        return torch.stack([(left * right.roll((-dy, -dx), (1, 2))).sum(0) for dy, dx in offsets])
+    out = empty((len(offsets), *left.shape[1:]), left.dtype)
+    arrays = np.array(offsets, np.intp), as_array(left), as_array(right.to(left.dtype)), out.numpy()
+    in_parallel(kernels.correlate_rows, left.shape[1], *arrays, work=len(offsets) * left.numel())
+    return out
+
+
+class _Product(torch.autograd.Function):
+    """A stencil times fields, with both passes on tuned kernels."""
+
+    @staticmethod
+    def forward(context: Any, stencil: Stencil, coefficients: torch.Tensor, fields: torch.Tensor) -> torch.Tensor:
+        context.stencil = stencil
+        context.save_for_backward(fields)
+        return stencil.apply(fields, dtype=torch.promote_types(coefficients.dtype, fields.dtype))
+
+    @staticmethod
+    def backward(context: Any, gradient: torch.Tensor) -> tuple[None, torch.Tensor, torch.Tensor]:
+        refuse_second_derivatives()
+        (fields,), stencil = context.saved_tensors, context.stencil
+        planes = correlate(stencil.offsets, gradient, fields.conj_physical())
+        return None, planes.to(stencil.coefficients.dtype), stencil._adjoint.apply(gradient, dtype=fields.dtype)

@@ -378,3 +378,22 @@ def test_unsorted_read_only_rows(rng, index):
     for array in (untidy.data, untidy.indices, untidy.indptr):
         array.flags.writeable = False
     assert residual(A, NeuralHelmholtzPreconditioner().fit(untidy).solve(b), b) < 1e-12
+
+
+@pytest.mark.parametrize(("count", "room", "chosen"), [(2, 1e12, "two-grid"), (9, 1e12, "exact"), (9, 5e7, "two-grid")])
+def test_auto_factors_for_many_right_hand_sides_if_there_is_room(rng, monkeypatch, count, room, chosen):
+    monkeypatch.setattr("neuralhelm.forward.solver.available_bytes", lambda: room)
+    A, b = helmholtz(shape=(205, 210)), noise(rng, 205 * 210, count)
+    precond = NeuralHelmholtzPreconditioner().fit(A)
+    assert residual(A, precond.solve(b), b) <= 1e-7
+    assert precond.architecture_ == chosen
+    assert precond.network_ is not None
+
+
+@pytest.mark.parametrize(
+    ("shape", "rough", "reason"), [((300, 310), True, "random from node"), ((100, 900), False, "narrow")]
+)
+def test_auto_factors_where_the_cycle_would_be_slower(rng, shape, rough, reason):
+    speed = 1 + 2 * rough * rng.random(shape)
+    problem = HelmholtzProblem(speed, frequency=0.14, spacing=1, boundary="sommerfeld")
+    assert reason in NeuralHelmholtzPreconditioner().fit(problem).reason_

@@ -342,3 +342,19 @@ def test_a_file_of_format_1_still_gives_its_images():
     contrast = 0.2 * ((abs(y[:, None] - 0.1) < 0.16) & (abs(x + 0.1) < 0.16))
     image = inverter.predict(simulate_scattering(contrast, inverter.acquisition))
     np.testing.assert_allclose(image[14, 4:16:3], [0.0287, 0.2122, 0.2671, 0.0774], atol=1e-3)
+
+
+def test_check_tells_familiar_data_from_strange(quick, ring, squares, tmp_path):
+    X, y = squares
+    quick(max_epochs=8, validation_fraction=0.1).fit(X[:100], y[:100]).save(tmp_path / "a")
+    inverter, strange = WideBandInverter.load(tmp_path / "a"), simulate_scattering(10 * y[100].clip(0, 0.2), ring)
+    check, simulated = inverter.check(X[100:]), simulate_scattering(inverter.predict(X[100]), ring)
+    sizes = np.sqrt(np.mean(abs(X[:100]) ** 2, (0, 2, 3)))[:, None, None]
+    assert check.misfit[0] == pytest.approx(
+        np.linalg.norm((X[100] - simulated) / sizes) / np.linalg.norm(X[100] / sizes), rel=1e-3
+    )
+    assert np.median(check.misfit) < 1.3 * check.usual_without_noise[1] < inverter.check(strange).misfit
+    assert check.usual == pytest.approx((0.5**0.5, 0.5**0.5), abs=0.12)
+    assert quick(validation_fraction=0).fit(X[:4], y[:4]).check(X[0]).usual is None
+    with pytest.raises(ValueError, match="fitted with an acquisition"):
+        quick(acquisition=None).fit(X[:4], y[:4]).check(X[0])

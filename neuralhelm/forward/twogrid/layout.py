@@ -12,6 +12,7 @@ import torch
 from neuralhelm.forward.twogrid.axis import TAPS, Axis, axis_with
 from neuralhelm.forward.twogrid.symbol import averaged_terms
 from neuralhelm.linalg.balancing import Balanced
+from neuralhelm.linalg.stencil import Stencil
 
 # The most that a wave may turn across a cell of each width: about three coarse points a wavelength. Ratio 2 goes a
 # little further, to six fine points on the five-point scheme, because the next step down is the exact solver.
@@ -27,6 +28,9 @@ _SAMPLED_LINES = 33
 _PML_PHASE = 0.15
 _STRAIGHT_JUMP = 2.2
 _MAX_JUMP = 3.5
+# A medium that is random from node to node traps waves. These are the typical second differences of (k h)^2, and of
+# the logarithm of the stiffness, from which a grid of this many nodes holds enough such modes to stall the cycle.
+_ROUGH_MASS, _ROUGH_STIFFNESS, _ROUGH_NODES = 0.06, 0.12, 300 * 300
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,7 @@ class Layout:
     sweeps: int
     turns: tuple[float, float]
     jump: float
+    is_rough: bool
 
     @property
     def points_per_wavelength(self) -> float:
@@ -68,6 +73,8 @@ class Layout:
             return f"the slowest wave has only {self.points_per_wavelength:.1f} points per wavelength"
         if self.jump > _MAX_JUMP:
             return f"coefficients jump by a factor of {self.jump:.3g}"
+        if self.is_rough:
+            return "the medium is random from node to node"
         if math.prod(self.coarse_shape) > 0.5 * self.axes[0].size * self.axes[1].size:
             return "layers, walls and jumps leave little of the grid to coarsen"
         return None
@@ -101,7 +108,7 @@ def choose_layout(balanced: Balanced) -> Layout:
     y, x = (
         axis_with(tuple(_graded_lines(keep, ratio).tolist()), ratio) for keep, ratio in zip(kept, ratios, strict=True)
     )
-    return Layout((y, x), sweeps, (turns[0], turns[1]), _largest_jump(abs(stiffness).sum(0), plain))
+    return Layout((y, x), sweeps, (turns[0], turns[1]), _largest_jump(abs(stiffness).sum(0), plain), _is_rough(stencil))
 
 
 def _block_means(size: int) -> sp.csr_array:
@@ -178,6 +185,20 @@ def _graded_lines(keep: np.ndarray, ratio: int) -> np.ndarray:
         falling = sorted([*rising, left % width], reverse=True)
         lines.append(kept[gap] + np.cumsum(rising + [width] * (left // width) + falling))
     return np.unique(np.concatenate(lines))
+
+
+def _is_rough(stencil: Stencil) -> bool:
+    """Over most of the grid and along both axes, since fine layers alone trap nothing."""
+    if math.prod(stencil.grid_shape) < _ROUGH_NODES or min(stencil.grid_shape) < _SAMPLED_LINES:
+        return False
+    # Three by three nodes at each of some places, as (plane, place, y, place, x).
+    y, x = (np.linspace(1, n - 4, _SAMPLED_LINES).astype(int)[:, None] + np.arange(3) for n in stencil.grid_shape)
+    planes = stencil.coefficients[:, torch.from_numpy(y)[:, :, None, None], torch.from_numpy(x)].numpy(force=True)
+    stiffness = abs(np.tensordot((stencil.offset_array**2).sum(1), planes, 1)) / 4
+    return any(
+        all(np.median(abs(np.diff(values, 2, axis))) > limit for axis in (1, 3))
+        for values, limit in ((planes.sum(0) / stiffness, _ROUGH_MASS), (np.log(stiffness), _ROUGH_STIFFNESS))
+    )
 
 
 def _largest_jump(sizes: np.ndarray, where: np.ndarray) -> float:

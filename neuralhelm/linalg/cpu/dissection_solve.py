@@ -8,7 +8,18 @@ import numpy as np
 
 from neuralhelm.linalg.cpu.dissection_tables import child_of, padded
 from neuralhelm.linalg.cpu.runtime import kernel
-from neuralhelm.linalg.cpu.simd import LANES, load, prefetch, read, store, subtract_product, total, write, zeros_for
+from neuralhelm.linalg.cpu.simd import (
+    LANES,
+    load,
+    prefetch,
+    read,
+    store,
+    subtract_product,
+    total,
+    transpose,
+    write,
+    zeros_for,
+)
 
 # How many entries ahead the factors are fetched. Rows are too short for the processor to run that far ahead by itself.
 _AHEAD = 1024
@@ -146,3 +157,24 @@ def backward_boxes(
                 for place in range(child.vector + child_kind.cut, child.vector + child_kind.size):
                     _copy(width, vectors, vector + read(lifts, lift), vectors, place)
                     lift += 1
+
+
+@kernel
+def turn_fields(start: int, stop: int, rows: np.ndarray, columns: np.ndarray, to_rows: bool) -> None:
+    """Copy a range of nodes between up to `LANES` fields as (field, node) and as (node, `LANES`), padded with zeros."""
+    count, size = rows.shape
+    square, turned = np.zeros(LANES * LANES, columns.dtype), np.empty(LANES * LANES, columns.dtype)
+    for first in range(start, stop, LANES):
+        nodes = min(LANES, stop - first)
+        if to_rows:
+            for node in range(nodes):
+                store(square, node * LANES, LANES, load(columns, (first + node) * LANES, LANES))
+            transpose(square, 0, LANES, turned, 0, LANES)
+            for field in range(count):
+                store(rows, field * size + first, nodes, load(turned, field * LANES, LANES))
+        else:
+            for field in range(count):
+                store(square, field * LANES, LANES, load(rows, field * size + first, nodes))
+            transpose(square, 0, LANES, turned, 0, LANES)
+            for node in range(nodes):
+                store(columns, (first + node) * LANES, LANES, load(turned, node * LANES, LANES))

@@ -92,6 +92,25 @@ def apply_rows(
 
 
 @kernel
+def correlate_rows(
+    start: int, stop: int, offsets: np.ndarray, left: np.ndarray, right: np.ndarray, out: np.ndarray
+) -> None:
+    """For each plane, the sum over fields of `left` at a node times `right` at its neighbour."""
+    count, ny, nx = left.shape
+    for y in range(start, stop):
+        for plane in range(len(offsets)):
+            row, x = (y + offsets[plane, 0]) % ny, 0
+            while x < nx:
+                column = (x + offsets[plane, 1]) % nx
+                length, value = min(LANES, nx - x, nx - column), zeros_for(left)
+                for field in range(count):
+                    own = load(left, (field * ny + y) * nx + x, length)
+                    value += own * load(right, (field * ny + row) * nx + column, length)
+                store(out, (plane * ny + y) * nx + x, length, value)
+                x += length
+
+
+@kernel
 def invert_entries(start: int, stop: int, values: np.ndarray, out: np.ndarray) -> None:
     """Reciprocals, with zero for zero."""
     for index in range(start, stop):

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from neuralhelm.linalg.cpu.dissection_factor import eliminate_boxes
-from neuralhelm.linalg.cpu.dissection_solve import backward_boxes, forward_boxes
+from neuralhelm.linalg.cpu.dissection_solve import backward_boxes, forward_boxes, turn_fields
 from neuralhelm.linalg.cpu.dissection_tables import BOX
 from neuralhelm.linalg.cpu.runtime import in_parallel
 from neuralhelm.linalg.cpu.simd import LANES
@@ -19,7 +19,6 @@ from neuralhelm.linalg.memory import empty
 
 # Each stored entry takes at least this many multiplications to compute.
 _WORK_PER_ENTRY = 10
-_NODES_IN_CACHE = 4096
 
 
 class _Tables(NamedTuple):
@@ -57,24 +56,21 @@ class FusedForm:
 
     def interleave(self, b: torch.Tensor) -> torch.Tensor:
         fields = empty((self.plan.size, 1 if len(b) == 1 else LANES), self.dtype)
-        if len(b) < fields.shape[1]:
-            fields.numpy().fill(0)
-        _copy(b.numpy(force=True).reshape(len(b), -1), fields.numpy().T[: len(b)])
+        _copy(as_array(b).reshape(len(b), -1), fields.numpy(), to_rows=False)
         return fields
 
     def separate(self, fields: torch.Tensor, out: torch.Tensor) -> None:
-        _copy(fields.numpy().T[: len(out)], out.numpy().reshape(len(out), -1))
+        _copy(out.numpy().reshape(len(out), -1), fields.numpy(), to_rows=True)
 
 
-def _copy(source: np.ndarray, target: np.ndarray) -> None:
-    """In NumPy, since torch's threads would spin on afterwards and compete with the kernels."""
-
-    def copy_columns(start: int, stop: int) -> None:
-        for first in range(start, stop, _NODES_IN_CACHE):
-            columns = slice(first, min(first + _NODES_IN_CACHE, stop))
-            target[:, columns] = source[:, columns]
-
-    in_parallel(copy_columns, source.shape[1], work=source.size // 2)
+def _copy(rows: np.ndarray, columns: np.ndarray, *, to_rows: bool) -> None:
+    """Not in torch, whose threads would spin on afterwards and compete with the kernels."""
+    if len(rows) > 1:
+        in_parallel(turn_fields, len(columns), rows, columns, to_rows, work=columns.size // 2)
+    elif to_rows:
+        rows[:] = columns.T
+    else:
+        columns[:] = rows.T
 
 
 class FusedStep:

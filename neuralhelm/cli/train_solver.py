@@ -1,30 +1,21 @@
-"""The ``neuralhelm`` command."""
+"""``neuralhelm train solver``."""
 
 import argparse
 import dataclasses
 import os
-import sys
-from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
-import torch
 
-from neuralhelm import __version__
+from neuralhelm.cli.options import add_command
 from neuralhelm.forward.losses import LOSSES
 from neuralhelm.forward.networks import LEARNED_ARCHITECTURES, TWO_GRID
 from neuralhelm.forward.paper.configuration import SHIPPED, NetworkConfiguration, shipped_name
 from neuralhelm.forward.training import DEFAULT_GRID_SIZE, DEFAULT_MINUTES, train_solver
-from neuralhelm.learning.loop import TrainingError
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="neuralhelm", description="Learned solvers for time-harmonic waves.")
-    parser.add_argument("--version", action="version", version=__version__)
-    train = parser.add_subparsers(required=True, metavar="command").add_parser("train", help="train a network")
-    summary = "train a solver's network"
-    solver = train.add_subparsers(required=True, metavar="network").add_parser(
-        "solver", help=summary, description=summary
-    )
+def add_to(commands: Any) -> None:
+    solver = add_command(commands, "solver", "train a solver's network", run)
     add = solver.add_argument
     add("output", help="the weight file to write, such as two-grid.safetensors")
     add(
@@ -45,14 +36,11 @@ def _parser() -> argparse.ArgumentParser:
         help="a file to save progress in and resume from (default: OUTPUT.checkpoint, removed at the end)",
     )
     add("--seed", type=int, default=0, help="(default: 0)")
-    add("--device", default="auto", help="auto, cpu or cuda (default: auto)")
-    add("--quiet", action="store_true", help="show no progress bar")
     add = solver.add_argument_group("the paper's networks").add_argument
     add("--points-per-wavelength", type=float, help="of the slowest wave")
     add("--grid-size", type=int, help=f"(default: {DEFAULT_GRID_SIZE})")
     add("--sweeps", type=int, nargs="+", help="layers each way, for each level from the finest")
     add("--channels", type=int, help="complex channels")
-    return parser
 
 
 def _architecture(options: argparse.Namespace) -> str | NetworkConfiguration | None:
@@ -83,8 +71,7 @@ def _media(options: argparse.Namespace) -> np.ndarray | None:
         raise ValueError(f"--media must be a whole .npy file, as numpy.save writes it: {error}") from error
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(arguments)
+def run(options: argparse.Namespace) -> str:
     minutes = DEFAULT_MINUTES if options.minutes is None and options.steps is None else options.minutes
     checkpoint = options.checkpoint or f"{options.output}.checkpoint"
     try:
@@ -105,13 +92,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             device=options.device,
             verbose=not options.quiet,
         )
-    except (ValueError, TypeError, OSError, MemoryError, TrainingError, torch.OutOfMemoryError) as error:
-        print(f"neuralhelm: {error}", file=sys.stderr)
-        return 1
     except KeyboardInterrupt:
-        print("neuralhelm: interrupted; run the same command to resume", file=sys.stderr)
-        return 130
+        raise KeyboardInterrupt("run the same command to resume") from None
     if options.checkpoint is None:
         os.remove(checkpoint)
-    print(f"Wrote {options.output} after {len(history)} steps.")
-    return 0
+    return f"Wrote {options.output} after {len(history)} steps."

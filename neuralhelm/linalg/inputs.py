@@ -1,4 +1,4 @@
-"""Checked double-precision copies of what the user passes to a problem."""
+"""Reading and checking users' arguments. Every array that is not solved with as a tensor comes in here."""
 
 import numbers
 import reprlib
@@ -55,6 +55,14 @@ def read_positive(values: Numbers, name: str, *, allow_infinite: bool = False) -
     array = _copy(read_array(values, name), name, float) if allow_infinite else read_finite(values, name)
     require_all(array > 0, array, name, "above zero")
     return array
+
+
+def with_history(values: Numbers, checked: np.ndarray) -> torch.Tensor:
+    """`checked`, a copy of `values`, as a tensor. Autograd can follow it back if `values` requires a gradient."""
+    copy = torch.from_numpy(checked)
+    if isinstance(values, torch.Tensor) and values.requires_grad:
+        return values.to_dense().to(copy, copy=True, memory_format=torch.contiguous_format)
+    return copy
 
 
 def as_pair(array: np.ndarray, name: str) -> tuple[float, float]:

@@ -1,0 +1,84 @@
+"""``neuralhelm invert``."""
+
+import argparse
+from typing import Any
+
+import numpy as np
+
+from neuralhelm import Acquisition, WideBandInverter, datasets, filtered_back_projection, full_waveform_inversion, plot
+from neuralhelm.cli.options import acquisition_of, add_acquisition, add_command
+from neuralhelm.cli.reading import TEXT_SUFFIXES, Input, read_array
+from neuralhelm.cli.writing import add_outputs, require_outputs, write
+from neuralhelm.inverse.samples import read_data
+from neuralhelm.inverse.simulation import can_simulate
+
+
+def add_to(commands: Any) -> None:
+    parser = add_command(commands, "invert", "turn scattering data into an image", run)
+    add = parser.add_argument
+    add("data", type=Input.parse, help="(frequency, source, receiver), a stack of such, or an Institut Fresnel file")
+    add_outputs(parser, "contrast", picture=True)
+    add("--inverter", type=Input.parse, metavar="FILE", help="from train inverter")
+    add(
+        "--method",
+        type=str.lower,
+        choices=("network", "waveform", "linear"),
+        help="(default: network with --inverter, else waveform; waveform with --inverter starts from its image)",
+    )
+    add_acquisition(parser, "the Fresnel file's, or the inverter's")
+
+
+def run(options: argparse.Namespace) -> str:
+    require_outputs(options)
+    inverter = WideBandInverter.load(options.inverter.path, device=options.device) if options.inverter else None
+    method = options.method or ("network" if inverter else "waveform")
+    data, acquisition = _read(options, inverter)
+    if inverter and method == "network":
+        images, remark = inverter.predict(data), _checked(inverter, data)
+    elif method == "network":
+        raise ValueError("--method network needs --inverter.")
+    elif acquisition is None:
+        raise ValueError(f"--method {method} needs --acquisition. For WideBNet's ring, give a .json that holds {{}}.")
+    elif method == "linear":
+        images, remark = filtered_back_projection(data, acquisition), ""
+    else:
+        images, remark = _by_waveforms(data, acquisition, inverter, options), ""
+    figure = plot.contrast(images.reshape(-1, *images.shape[-2:])[0], acquisition=acquisition)
+    return write(options, "contrast", images, figure) + remark
+
+
+def _read(options: argparse.Namespace, inverter: WideBandInverter | None) -> tuple[np.ndarray, Acquisition | None]:
+    known = [acquisition_of(options), inverter.acquisition if inverter else None]
+    if options.data.suffix in TEXT_SUFFIXES:
+        size = next((each.image_shape[0] for each in known if each), None)
+        data, own = datasets.load_fresnel(options.data.path, grid_size=size)
+        known.append(own)
+    else:
+        data = read_array(options.data, axes=(2, 3, 4))
+    if len(distinct := set(known) - {None}) > 1:
+        raise ValueError(
+            f"The data, the inverter and --acquisition must agree; got {' and '.join(map(repr, distinct))}."
+        )
+    if not len(read_data(data, "The data", None, "")[0]):
+        raise ValueError(f"{options.data} holds no sample.")
+    return data, distinct.pop() if distinct else None
+
+
+def _by_waveforms(
+    data: np.ndarray, acquisition: Acquisition, inverter: WideBandInverter | None, options: argparse.Namespace
+) -> np.ndarray:
+    if data.ndim == 4:
+        return np.stack([_by_waveforms(sample, acquisition, inverter, options) for sample in data])
+    initial = inverter.predict(data) if inverter else None
+    return full_waveform_inversion(data, acquisition, initial=initial, device=options.device, verbose=not options.quiet)
+
+
+def _checked(inverter: WideBandInverter, data: np.ndarray) -> str:
+    if inverter.acquisition is None or not can_simulate(inverter.acquisition):
+        return ""
+    check = inverter.check(data)
+    text = f" The largest misfit to the data is {np.max(check.misfit):.2f}"
+    if check.usual and check.usual_without_noise:
+        noisy, clean = (f"{low:.2f} to {high:.2f}" for low, high in (check.usual, check.usual_without_noise))
+        text += f"; in validation it was {noisy} with the noise of training, and {clean} without"
+    return f"{text}."

@@ -1,0 +1,104 @@
+"""The Institut Fresnel's microwave measurements of cylinders, in TM polarisation.
+
+They are supplements to Belkebir and Saillard (Inverse Problems 17, 2001, 1565) and to Geffrin, Sabouroux and Eyraud
+(Inverse Problems 21, 2005, S117). No file comes with this package.
+"""
+
+import math
+import os
+from typing import NamedTuple
+
+import numpy as np
+import scipy.constants
+from scipy.special import hankel1
+
+from neuralhelm.datasets.tables import read_table
+from neuralhelm.inverse.acquisition import Acquisition
+from neuralhelm.jobs.files import PathLike
+
+# Every target lies within a centred square of 150 mm.
+_EXTENT = 0.16
+# This many pixels in a wavelength in air leave four in a permittivity of six.
+_PIXELS_PER_WAVELENGTH, _FEWEST_PIXELS = 10, 48
+_HIGHEST_GIGAHERTZ = 100
+
+
+class _Ring(NamedTuple):
+    """Radii in metres, the receivers' places in a full turn, and how many of them record each source."""
+
+    source_radius: float
+    receiver_radius: float
+    places: int
+    recorded: int
+
+
+_RING_OF_2001, _RING_OF_2005 = _Ring(0.72, 0.76, 72, 49), _Ring(1.67, 1.67, 360, 241)
+
+
+def load_fresnel(path: PathLike, *, grid_size: int | None = None) -> tuple[np.ndarray, Acquisition]:
+    """Read and calibrate a file of either year, plain or gzipped, with or without its header.
+
+    Each horn is taken as a line source. Its data are scaled so that the incident field at the opposite receiver is that
+    source's, and conjugated to ``exp(-i omega t)``.
+
+    Parameters
+    ----------
+    path : file
+    grid_size : int, optional
+        Pixels a side over the central 160 mm. By default there are ten in the shortest wavelength, and at least 48.
+
+    Returns
+    -------
+    data : complex ndarray of shape (frequency, source, receiver)
+        The scattered field, with NaN for the third of the receivers that are too near to each source.
+    acquisition : Acquisition
+        In hertz, and in metres from the centre of rotation. The contrast is the relative permittivity less one.
+    """
+    rows, name = read_table(path), repr(os.fspath(path))
+    is_shaped = rows.shape[1] == 7 and np.isfinite(rows).all() and (rows[:, :3] > 0).all()
+    if not is_shaped or (rows[:, :2] % 1).any() or rows[:, 1].max() > 360 or rows[:, 2].max() > _HIGHEST_GIGAHERTZ:
+        raise ValueError(
+            f"{name} is not an Institut Fresnel file, whose seven columns are the source's number, the receiver's, the "
+            "frequency in GHz, and the two parts of the total and of the incident field."
+        )
+    ring = _RING_OF_2001 if rows[:, 1].max() <= _RING_OF_2001.places else _RING_OF_2005
+    (numbers, sources), (gigahertz, bands) = (np.unique(rows[:, column], return_inverse=True) for column in (0, 2))
+    if len(rows) != len(gigahertz) * len(numbers) * ring.recorded:
+        raise _incomplete(
+            name, ring, f"it has {len(rows)} rows for {len(numbers)} sources and {len(gigahertz)} frequencies"
+        )
+    total, incident = np.full((2, len(gigahertz), len(numbers), ring.places), complex(np.nan, np.nan))
+    places = bands, sources, rows[:, 1].astype(int) - 1
+    total[places], incident[places] = rows[:, 3] - 1j * rows[:, 4], rows[:, 5] - 1j * rows[:, 6]
+
+    # The recorded arc is centred on the far side, which places each source however many there are.
+    mask, turns = ~np.isnan(total), 2 * np.pi * np.arange(ring.places) / ring.places
+    opposite = np.round(np.angle(mask[0] @ np.exp(1j * turns)) / turns[1]).astype(int) % ring.places
+    arcs = (np.arange(ring.places) - opposite[:, None] + ring.recorded // 2) % ring.places < ring.recorded
+    if (mask != arcs).any():
+        band, source, _ = np.argwhere(mask != arcs)[0]
+        raise _incomplete(name, ring, f"source {numbers[source]:g} at {gigahertz[band]:g} GHz does not")
+
+    wavelength = scipy.constants.c / (1e9 * gigahertz[-1])
+    acquisition = Acquisition(
+        frequencies=1e9 * gigahertz,
+        background_speed=scipy.constants.c,
+        source_angles=turns[opposite - ring.places // 2],
+        source_radius=ring.source_radius,
+        n_receivers=ring.places,
+        radius=ring.receiver_radius,
+        extent=_EXTENT,
+        grid_size=grid_size or max(_FEWEST_PIXELS, 8 * math.ceil(_PIXELS_PER_WAVELENGTH * _EXTENT / wavelength / 8)),
+        mask=arcs,
+    )
+    if not (measured := incident[:, np.arange(len(numbers)), opposite]).all():
+        raise ValueError(f"{name} cannot be calibrated: an incident field opposite its source is zero.")
+    expected = 0.25j * hankel1(0, acquisition.wavenumbers * (ring.source_radius + ring.receiver_radius))
+    return (total - incident) * (expected[:, None] / measured)[:, :, None], acquisition
+
+
+def _incomplete(name: str, ring: _Ring, finding: str) -> ValueError:
+    return ValueError(
+        f"{name} is cut short or damaged. Each source must have an arc of {ring.recorded} receivers at each frequency, "
+        f"but {finding}."
+    )

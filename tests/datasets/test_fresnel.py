@@ -1,0 +1,66 @@
+import gzip
+
+import numpy as np
+import pytest
+from cylinders import band_errors
+from fresnel_files import CENTRE, CONTRAST, HEADER, RADIUS, stand_in
+
+from neuralhelm import full_waveform_inversion
+from neuralhelm.datasets import load_fresnel
+
+LINES, DATA = stand_in(2001, 6)
+
+
+def load(folder, text, name="target.exp"):
+    (folder / name).write_bytes(gzip.compress(text.encode()) if name.endswith("gz") else text.encode())
+    return load_fresnel(folder / name)
+
+
+@pytest.mark.parametrize(("year", "sources"), [(2001, 36), (2005, 8), (2005, 18)])
+def test_calibration_gives_back_the_scattered_field(tmp_path, year, sources):
+    lines, expected = stand_in(year, sources)
+    data, acquisition = load(tmp_path, "\n".join(lines))
+    np.testing.assert_array_equal(acquisition.mask, ~np.isnan(expected))
+    assert band_errors(np.nan_to_num(data), np.nan_to_num(expected)).max() < 1e-5
+    assert acquisition.frequencies.tolist() == [2e9, 4e9]
+    distance = 0.72 if year == 2001 else 1.67
+    np.testing.assert_allclose(
+        acquisition.sources @ [1j, 1], distance * np.exp(2j * np.pi * np.arange(sources) / sources)
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "name"),
+    [
+        ("\r\n".join(HEADER + LINES) + "\r\n\r\n", "a.exp"),
+        ("\r".join(["# 8 12 20"] * 10 + LINES), "A.TXT"),
+        ("\n".join(LINES[::-1]), "a.exp.gz"),
+        ("\ufeff" + "\n".join(";".join(line.replace(".", ",").split()) for line in LINES), "a.csv"),
+    ],
+    ids=["header", "comments", "gzip", "spreadsheet"],
+)
+def test_the_way_a_file_is_saved_does_not_matter(tmp_path, text, name):
+    np.testing.assert_allclose(load(tmp_path, text, name)[0], DATA, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("lines", "message"),
+    [
+        (LINES[:-5], "cut short"),
+        ([LINES[1], *LINES[1:]], "source 1 at 2 GHz does not"),
+        ([*LINES[:-1], LINES[-1][:40]], "Line 588 .* has 5 columns"),
+        ([line[:-15] for line in LINES], "seven columns"),
+        (HEADER, "no table"),
+    ],
+)
+def test_a_damaged_file_is_named(tmp_path, lines, message):
+    with pytest.raises(ValueError, match=message):
+        load(tmp_path, "\n".join(lines))
+
+
+def test_default_inversion_finds_the_cylinder(tmp_path):
+    data, acquisition = load(tmp_path, "\n".join(stand_in(2005, 8, (2, 4, 6))[0]))
+    image = full_waveform_inversion(data, acquisition, verbose=False)
+    nodes = np.stack(np.meshgrid(*acquisition.axes, indexing="ij"), 2)
+    np.testing.assert_allclose(nodes[image > CONTRAST / 2].mean(0), CENTRE, atol=1e-3)
+    assert image[np.linalg.norm(nodes - CENTRE, axis=2) < 0.7 * RADIUS].mean() == pytest.approx(CONTRAST, rel=0.1)

@@ -1,0 +1,93 @@
+"""Random systems against a direct solve. The tests run a few; `python tests/stress.py` runs ten thousand."""
+
+import argparse
+import gc
+import warnings
+
+import numpy as np
+import psutil
+import scipy.sparse as sp
+from scipy.sparse.linalg import splu
+
+from neuralhelm import ConvergenceError, HelmholtzProblem, NeuralHelmholtzPreconditioner
+
+WALLS = ["pml", "sponge", "sommerfeld", "free", "rigid", "periodic"]
+
+
+def random_matrix(rng):
+    shape = np.exp(rng.uniform(0, np.log(60), 2)).astype(int)
+    speed = (
+        rng.choice([1.0, 1.5, 10])
+        ** [0, rng.random(shape), rng.random(shape) < 0.3, rng.random((shape[0], 1))][rng.integers(4)]
+    )
+    boundary = {}
+    for size, sides in zip(shape, (("top", "bottom"), ("left", "right")), strict=True):
+        kinds = rng.choice([kind for kind in WALLS if kind != "free" or size > 2], 2).tolist()
+        boundary |= dict(zip(sides, ["periodic"] * 2 if "periodic" in kinds else kinds, strict=True))
+    A = HelmholtzProblem(
+        speed * np.ones(shape),
+        frequency=1 / rng.uniform(6, 40),
+        spacing=(1, rng.choice([1, 0.5])),
+        density=rng.choice([1.0, 2, 100]) ** rng.random(shape),
+        quality=rng.choice([5, 100, np.inf]),
+        boundary=boundary,
+        scheme=str(rng.choice(["accurate", "five-point"])),
+        layer_width=int(rng.integers(1, 9)),
+    ).matrix()
+    rows = 10 ** (rng.choice([0, 1, 4]) * rng.uniform(-1, 1, A.shape[0])) * rng.choice([1, -1, 1j, 1e-20, 1e20])
+    A = sp.diags_array(rows) @ (A.conj() if rng.random() < 0.5 else A)
+    return A.astype(rng.choice(["complex64", "complex128"])).asformat(rng.choice(["csr", "csc", "coo"]))
+
+
+def check(seed):
+    """Return whether it was solved. Only a cycle that was insisted on may fail, and it must say so."""
+    rng = np.random.default_rng(seed)
+    A, architecture, trans = random_matrix(rng), rng.choice(["auto", "exact", "two-grid"]), rng.choice(["N", "T", "H"])
+    matrix = {"N": A, "T": A.T, "H": A.conj().T}[trans].astype(complex)
+    b = np.ceil(9 * rng.random((2 * A.shape[0], rng.integers(1, 4)))).astype(
+        rng.choice(["i2", "f4", ">f8", "c8", "c16"])
+    )
+    b = [b[::2], b[::-2], np.asfortranarray(b[::2]), b[::2, 0].copy()][rng.integers(4)]
+    given, reference = b.copy(), splu(sp.csc_array(matrix)).solve(b.astype(complex))
+
+    def residuals(x):
+        return np.linalg.norm(b - matrix @ x, axis=0) / np.linalg.norm(b.astype(complex), axis=0)
+
+    # Rounding in rows of very different sizes keeps any solver from the default tolerance.
+    rtol = float(np.clip(1e3 * residuals(reference).max(), 1e-7, 0.5))
+    precond = NeuralHelmholtzPreconditioner(architecture=str(architecture), rtol=rtol, max_iter=40)
+    try:
+        x = precond.fit(A).solve(b, trans=str(trans))
+    except ConvergenceError:
+        assert architecture == "two-grid", seed
+        return False
+    assert np.all(residuals(x) <= 1.01 * rtol), seed
+    assert np.linalg.norm(x - reference) <= max(1e4 * rtol, 1e-3) * np.linalg.norm(reference), seed
+    assert np.array_equal(b, given), seed
+    return True
+
+
+def growth_in_megabytes(count):
+    """Of this process, over `count` fits and solves that follow a tenth as many."""
+    rng, sizes = np.random.default_rng(0), []
+    for repeats in (count // 10, count):
+        for index in range(repeats):
+            problem = HelmholtzProblem(1 + rng.random((3, 3)).repeat(20, 0).repeat(20, 1), frequency=0.1, spacing=1)
+            precond = NeuralHelmholtzPreconditioner(architecture=["exact", "two-grid"][index % 2])
+            precond.fit(problem).solve(problem.point_source((9, 9)))
+        gc.collect()
+        sizes.append(psutil.Process().memory_info().rss / 1e6)
+    return sizes[1] - sizes[0]
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, nargs=2, default=(0, 10_000), metavar=("FIRST", "END"))
+    parser.add_argument("--fits", type=int, default=1000)
+    options = parser.parse_args()
+    warnings.simplefilter("error")
+    solved = [check(seed) for seed in range(*options.seeds)]
+    print(
+        f"{sum(solved)} solved; in {len(solved) - sum(solved)} the cycle, insisted on, said that it had not converged."
+    )
+    print(f"{options.fits} fits and solves added {growth_in_megabytes(options.fits):.1f} MB.")

@@ -1,0 +1,64 @@
+import gc
+import json
+import subprocess
+import sys
+import weakref
+
+import numpy as np
+import pytest
+from stress import check
+
+from neuralhelm import HelmholtzProblem, NeuralHelmholtzPreconditioner
+
+OVERSIZED = """
+import json, resource
+import numpy as np, psutil, scipy.sparse as sp
+import neuralhelm as nh
+from neuralhelm import datasets
+
+room = psutil.Process().memory_info().vms + 2**30
+resource.setrlimit(resource.RLIMIT_AS, (room, room))
+huge = np.broadcast_to(1.0, (60_000, 60_000))
+jobs = [
+    lambda: nh.HelmholtzProblem(huge, frequency=0.1, spacing=1),
+    lambda: nh.HelmholtzProblem([[1]], frequency=0.1, spacing=1, layer_width=10**6),
+    lambda: nh.NeuralHelmholtzPreconditioner().fit(sp.coo_array((10**10, 10**10))),
+    lambda: nh.simulate_survey(huge, sources=(1, 1), receivers=(1, 1), frequencies=0.1, spacing=1),
+    lambda: nh.simulate_scattering(huge, nh.Acquisition(grid_size=60_000)),
+    lambda: nh.Acquisition(n_sources=10**10),
+    lambda: datasets.make_scattering("twenty-squares", 10**9),
+    lambda: datasets.make_paper_problem([[0, 1]], 60_000),
+]
+outcomes = []
+for job in jobs:
+    try:
+        job()
+    except MemoryError as error:
+        outcomes.append(str(error))
+print(json.dumps(outcomes))
+"""
+
+
+def test_random_systems_match_a_direct_solve():
+    assert np.mean([check(seed) for seed in range(150)]) > 0.8
+
+
+@pytest.mark.parametrize("architecture", ["exact", "two-grid"])
+def test_a_new_fit_frees_the_last_at_once(architecture):
+    problem = HelmholtzProblem(np.ones((20, 20)), frequency=0.1, spacing=1)
+    precond = NeuralHelmholtzPreconditioner(architecture=architecture).fit(problem)
+    precond.as_linear_operator() @ precond.solve(problem.point_source((9, 9)), trans="T")
+    held = [weakref.ref(each) for each in (precond._solver.method.inverse, precond._solver.system.matrix)]
+    gc.disable()
+    try:
+        precond.fit(problem)
+        assert [each() for each in held] == [None, None]
+    finally:
+        gc.enable()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a limit on memory")
+def test_oversized_input_is_refused_under_a_memory_cap():
+    done = subprocess.run([sys.executable, "-c", OVERSIZED], capture_output=True, text=True, check=False, timeout=120)
+    assert done.returncode == 0, done.stderr
+    assert ["GB are free" in message for message in json.loads(done.stdout)] == [True] * 8
