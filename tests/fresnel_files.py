@@ -11,7 +11,7 @@ CENTRE, RADIUS, CONTRAST = np.array([0.025, -0.01]), 0.015, 2.0
 HEADER = [f"Line {number} of a header, from the year 2001" for number in range(1, 11)]
 
 
-def stand_in(year, sources, gigahertz=(2, 4)):
+def stand_in(year, sources, gigahertz=(2, 4), centre=CENTRE):
     """The file's lines, and the data that they stand for."""
     radii, places, recorded = ((0.72, 0.76), 72, 49) if year == 2001 else ((1.67, 1.67), 360, 241)
     acquisition = Acquisition(
@@ -23,7 +23,7 @@ def stand_in(year, sources, gigahertz=(2, 4)):
         source_radius=radii[0],
         radius=radii[1],
     )
-    scattered = series_data(acquisition, lambda r: CONTRAST + 0 * r, RADIUS, CENTRE, 1)
+    scattered = series_data(acquisition, lambda r: CONTRAST + 0 * r, RADIUS, centre, 1)
     distances = np.linalg.norm(acquisition.sources[:, None] - acquisition.receivers, axis=2).clip(1e-3)
     lines, data = [], np.full(scattered.shape, np.nan + 0j)
     for source in range(sources):

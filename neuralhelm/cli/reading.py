@@ -158,6 +158,7 @@ def _list_npz(path: Path, files: contextlib.ExitStack) -> Entries:
     if {"format", "shape", "data"} <= set(archive):
         return {"": _Entry(tuple(archive["shape"].tolist()), partial(sp.load_npz, path), is_sparse=True)}
     entries = {}
+    assert archive.zip
     for name in archive:
         with archive.zip.open(f"{name}.npy") as member:
             is_first_version = np.lib.format.read_magic(member) == (1, 0)
@@ -195,7 +196,7 @@ def _list_hdf5(path: Path, files: contextlib.ExitStack) -> Entries:
 
     def add(name: str, item: Any) -> None:
         if "MATLAB_sparse" in item.attrs:
-            shape = int(item.attrs["MATLAB_sparse"]), len(item["jc"]) - 1
+            shape: tuple[int, ...] = int(item.attrs["MATLAB_sparse"]), len(item["jc"]) - 1
             entries[name] = _Entry(
                 shape, lambda: sp.csc_array((values(item["data"]), item["ir"][()], item["jc"][()]), shape), True
             )

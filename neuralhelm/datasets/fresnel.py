@@ -15,12 +15,16 @@ from scipy.special import hankel1
 from neuralhelm.datasets.tables import read_table
 from neuralhelm.inverse.acquisition import Acquisition
 from neuralhelm.jobs.files import PathLike
+from neuralhelm.linalg.inputs import read_finite
 
 # Every target lies within a centred square of 150 mm.
 _EXTENT = 0.16
 # This many pixels in a wavelength in air leave four in a permittivity of six.
 _PIXELS_PER_WAVELENGTH, _FEWEST_PIXELS = 10, 48
 _HIGHEST_GIGAHERTZ = 100
+# Against twodielTM_8f, which shows the same target, the phases of twodielTM_4f put its axis 34 mm off centre. The key
+# is the sum of the sizes of a file's readings.
+_KNOWN_OFFSETS = {4686.42: 0.034}
 
 
 class _Ring(NamedTuple):
@@ -35,7 +39,9 @@ class _Ring(NamedTuple):
 _RING_OF_2001, _RING_OF_2005 = _Ring(0.72, 0.76, 72, 49), _Ring(1.67, 1.67, 360, 241)
 
 
-def load_fresnel(path: PathLike, *, grid_size: int | None = None) -> tuple[np.ndarray, Acquisition]:
+def load_fresnel(
+    path: PathLike, *, grid_size: int | None = None, axis_offset: float | None = None
+) -> tuple[np.ndarray, Acquisition]:
     """Read and calibrate a file of either year, plain or gzipped, with or without its header.
 
     Each horn is taken as a line source. Its data are scaled so that the incident field at the opposite receiver is that
@@ -46,11 +52,15 @@ def load_fresnel(path: PathLike, *, grid_size: int | None = None) -> tuple[np.nd
     path : file
     grid_size : int, optional
         Pixels a side over the central 160 mm. By default there are ten in the shortest wavelength, and at least 48.
+    axis_offset : float, optional
+        Metres by which the turntable's axis lay off the receivers' centre, away from the source. By default it is
+        zero, except in twodielTM_4f, which is known by its numbers.
 
     Returns
     -------
     data : complex ndarray of shape (frequency, source, receiver)
-        The scattered field, with NaN for the third of the receivers that are too near to each source.
+        The scattered field, with NaN for the third of the receivers that are too near to each source, and for
+        the isolated spikes that some files hold.
     acquisition : Acquisition
         In hertz, and in metres from the centre of rotation. The contrast is the relative permittivity less one.
     """
@@ -79,6 +89,9 @@ def load_fresnel(path: PathLike, *, grid_size: int | None = None) -> tuple[np.nd
         band, source, _ = np.argwhere(mask != arcs)[0]
         raise _incomplete(name, ring, f"source {numbers[source]:g} at {gigahertz[band]:g} GHz does not")
 
+    usable = arcs & ~_glitches(abs(total - incident))
+    # A source is calibrated at one receiver, so a glitch there spoils all of its data.
+    usable &= usable[:, np.arange(len(numbers)), opposite, None]
     wavelength = scipy.constants.c / (1e9 * gigahertz[-1])
     acquisition = Acquisition(
         frequencies=1e9 * gigahertz,
@@ -89,12 +102,24 @@ def load_fresnel(path: PathLike, *, grid_size: int | None = None) -> tuple[np.nd
         radius=ring.receiver_radius,
         extent=_EXTENT,
         grid_size=grid_size or max(_FEWEST_PIXELS, 8 * math.ceil(_PIXELS_PER_WAVELENGTH * _EXTENT / wavelength / 8)),
-        mask=arcs,
+        mask=usable,
     )
     if not (measured := incident[:, np.arange(len(numbers)), opposite]).all():
         raise ValueError(f"{name} cannot be calibrated: an incident field opposite its source is zero.")
     expected = 0.25j * hankel1(0, acquisition.wavenumbers * (ring.source_radius + ring.receiver_radius))
-    return (total - incident) * (expected[:, None] / measured)[:, :, None], acquisition
+    if axis_offset is None:
+        axis_offset = _KNOWN_OFFSETS.get(round(float(abs(rows[:, 3:]).sum()), 2), 0.0)
+    detours = read_finite(axis_offset, "axis_offset") * (1 - np.cos(turns - turns[opposite, None]))
+    factors = (expected[:, None] / measured)[:, :, None] * np.exp(
+        -1j * acquisition.wavenumbers[:, None, None] * detours
+    )
+    return np.where(usable, (total - incident) * factors, np.nan), acquisition
+
+
+def _glitches(sizes: np.ndarray) -> np.ndarray:
+    """Readings far above both their neighbours and their band, which no wave from so small a target can give."""
+    beside = np.fmax(np.roll(sizes, 1, 2), np.roll(sizes, -1, 2))
+    return (sizes > 2 * beside) & (sizes > np.nanquantile(sizes, 0.9, (1, 2), keepdims=True))
 
 
 def _incomplete(name: str, ring: _Ring, finding: str) -> ValueError:

@@ -64,3 +64,21 @@ def test_default_inversion_finds_the_cylinder(tmp_path):
     nodes = np.stack(np.meshgrid(*acquisition.axes, indexing="ij"), 2)
     np.testing.assert_allclose(nodes[image > CONTRAST / 2].mean(0), CENTRE, atol=1e-3)
     assert image[np.linalg.norm(nodes - CENTRE, axis=2) < 0.7 * RADIUS].mean() == pytest.approx(CONTRAST, rel=0.1)
+
+
+@pytest.mark.parametrize(("step", "lost"), [(7, 1), (24, 49)])
+def test_a_spike_is_left_out_with_all_that_it_would_calibrate(tmp_path, step, lost):
+    lines = list(LINES)
+    lines[2 * step] = lines[2 * step][:-14] + "   4.1475E+000"
+    data, acquisition = load(tmp_path, "\n".join(lines))
+    assert (np.isnan(data) & ~np.isnan(DATA)).sum() == lost
+    np.testing.assert_allclose(data[acquisition.mask], DATA[acquisition.mask], rtol=1e-4)
+
+
+def test_an_axis_off_centre_is_undone(tmp_path):
+    """Under the first source, at +x, that is a target which lies farther towards -x."""
+    lines = stand_in(2005, 1, centre=CENTRE - [0, 0.03])[0]
+    (tmp_path / "a.exp").write_text("\n".join(lines))
+    corrected, plain = (np.nan_to_num(load_fresnel(tmp_path / "a.exp", axis_offset=each)[0]) for each in (0.03, None))
+    expected = np.nan_to_num(stand_in(2005, 1)[1])
+    assert band_errors(corrected, expected).max() < 0.05 < 0.4 < band_errors(plain, expected).min()

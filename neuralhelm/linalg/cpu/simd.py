@@ -193,10 +193,11 @@ def transpose(typing_context: Any, source: Any, at: Any, stride: Any, target: An
     vector = _vector(_bits(source.dtype))
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        def row(kind: Any, array: Any, first: Any, step: Any, index: int) -> Any:
+        def row(kind: Any, place: Any, index: int) -> Any:
+            array, first, step = place
             return _address(context, builder, kind, array, builder.add(first, builder.mul(step, step.type(index))))
 
-        rows = [builder.load(row(source, *arguments[:3], index), align=4) for index in range(LANES)]
+        rows = [builder.load(row(source, arguments[:3], index), align=4) for index in range(LANES)]
         # Interleaving the upper half of the rows with the lower, log2(LANES) times, transposes them.
         halves = [
             [2 * (start + lane // 2) + _WIDTH * (lane & 1) + part for lane in range(LANES) for part in (0, 1)]
@@ -206,7 +207,7 @@ def transpose(typing_context: Any, source: Any, at: Any, stride: Any, target: An
             pairs = zip(rows[: LANES // 2], rows[LANES // 2 :], strict=True)
             rows = [_shuffle(builder, order, *pair) for pair in pairs for order in halves]
         for index, values in enumerate(rows):
-            builder.store(values, builder.bitcast(row(target, *arguments[3:], index), vector.as_pointer()), align=4)
+            builder.store(values, builder.bitcast(row(target, arguments[3:], index), vector.as_pointer()), align=4)
 
     return types.void(source, types.intp, types.intp, target, types.intp, types.intp), generate
 
