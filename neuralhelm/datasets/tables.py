@@ -32,14 +32,16 @@ def read_headed_table(path: PathLike) -> tuple[list[str], np.ndarray]:
     """
     name = repr(os.fspath(path))
     text = _read_text(path, name).splitlines()
-    lines = [(number, _COMMENT.sub("", line).strip()) for number, line in enumerate(text, 1)]
+    lines = [(number, _COMMENT.sub("", line).rstrip()) for number, line in enumerate(text, 1)]
     lines = [(number, line) for number, line in lines if line.strip(';,"\t ')]
-    separator = _separator(lines[-1][1]) if lines else None
+    separator = _separator(lines[-1][1].strip()) if lines else None
     rows = [(number, _cells(line, separator)) for number, line in lines]
     while rows and not _is_data(rows[0][1], len(rows[-1][1])):
         del rows[0]
     if not rows:
         raise ValueError(f"{name} holds no table of numbers.")
+    while all(cells[:1] == [""] for _, cells in rows):
+        rows = [(number, cells[1:]) for number, cells in rows]
     first_line, first_row = rows[0]
     if len(first_row) > 1 and first_row == list(map(str, range(len(first_row)))):
         raise ValueError(
@@ -47,12 +49,7 @@ def read_headed_table(path: PathLike) -> tuple[list[str], np.ndarray]:
             "write 0.0 for its 0."
         )
     header = next((line for line in reversed(text[: first_line - 1]) if line.strip(';,"\t ')), "")
-    with_commas = [cell for _, cells in rows for cell in cells if "," in cell]
-    if with_commas and all(map(_MAYBE_THOUSANDS.fullmatch, with_commas)):
-        raise ValueError(
-            f"{name} has numbers such as {with_commas[0]}, whose comma may mark thousands or decimals. Save it with "
-            "decimal points and no thousands separators."
-        )
+    has_decimal_commas = _has_decimal_commas([cell for _, cells in rows for cell in cells], name)
     table = np.empty((len(rows), len(rows[0][1])))
     for values, (number, cells) in zip(table, rows, strict=True):
         if len(cells) != len(values):
@@ -60,10 +57,20 @@ def read_headed_table(path: PathLike) -> tuple[list[str], np.ndarray]:
                 f"Line {number} of {name} has {len(cells)} columns, but line {rows[0][0]} has {len(values)}."
             )
         try:
-            values[:] = [cell.replace(",", ".") for cell in cells] if with_commas else cells
+            values[:] = [cell.replace(",", ".") for cell in cells] if has_decimal_commas else cells
         except ValueError as error:
             raise ValueError(f"Line {number} of {name} holds something that is no number: {error}") from error
     return re.findall(r"[^\W\d_]+", header), table
+
+
+def _has_decimal_commas(cells: list[str], name: str) -> bool:
+    with_commas = [cell for cell in cells if "," in cell]
+    if with_commas and (all(map(_MAYBE_THOUSANDS.fullmatch, with_commas)) or any("." in cell for cell in cells)):
+        raise ValueError(
+            f"{name} has numbers such as {with_commas[0]}, whose comma may mark thousands or decimals. Save it with "
+            "decimal points and no thousands separators."
+        )
+    return bool(with_commas)
 
 
 def _read_text(path: PathLike, name: str) -> str:
@@ -103,11 +110,11 @@ def _cells(line: str, separator: str | None) -> list[str]:
     if separator is None:
         return [cell.strip('"') for cell in line.split()]
     return [
-        cell.strip() for cell in next(csv.reader([line.strip(separator)], delimiter=separator, skipinitialspace=True))
+        cell.strip() for cell in next(csv.reader([line.rstrip(separator)], delimiter=separator, skipinitialspace=True))
     ]
 
 
 def _is_data(cells: list[str], width: int) -> bool:
     """Generous, so that a slip in the first row is reported rather than taken for a title."""
     numbers = [bool(_NUMBER.fullmatch(cell) or _MISSING.fullmatch(cell)) for cell in cells]
-    return 2 * sum(numbers) > len(cells) or (len(cells) == width and any(numbers))
+    return 2 * sum(numbers) > sum(map(bool, cells)) or (len(cells) == width and any(numbers))
