@@ -1,3 +1,4 @@
+import contextlib
 import json
 import os
 import sys
@@ -14,7 +15,7 @@ from scipy.sparse.linalg import spsolve
 
 from neuralhelm import Acquisition, HelmholtzProblem, WideBandInverter, simulate_scattering, simulate_survey
 from neuralhelm.cli import main
-from neuralhelm.cli.reading import Input, read_matrix, read_model
+from neuralhelm.cli.reading import Input, read_matrix, read_model, read_positions
 
 SPEED = 1500.0 + 10 * np.arange(12 * 17).reshape(12, 17)
 MATRIX = HelmholtzProblem(SPEED, frequency=10, spacing=10, layer_width=3).matrix()
@@ -128,6 +129,7 @@ def test_solve_with_a_matrix():
         ("solve model.npy u.npy --rhs model.npy --frequency 3", 1, "--frequency is for a model"),
         (f"solve model.npy u.npy {SOLVE} --architecture two-grid --max-iter 1", 3, "max_iter"),
         ("invert model.npy u.npy", 1, "must be complex"),
+        ("train solver two.npz --weights two.npz", 1, "overwrite an input"),
         ("train inverter model.npy u.npy", 1, "--images"),
         ("simulate scattering model.npy u.npy --acquisition two.npz", 1, "JSON object"),
     ],
@@ -170,7 +172,7 @@ def test_simulate_survey():
 
 
 def test_simulate_train_and_invert(capsys):
-    assert run("simulate dataset squares set --samples 60 --acquisition ring.json") == 0
+    assert run("simulate dataset squares set --seed 0 --samples 60 --acquisition ring.json") == 0
     assert run("train inverter set set/y.npy") == 1
     assert run("train inverter set net.safetensors --epochs 5") == 0
     truth = np.load("set/y.npy")[0]
@@ -207,3 +209,26 @@ def test_invert_a_fresnel_file(tmp_path):
     assert run("invert a.exp image.npy --method linear") == 0
     row, column = np.unravel_index(np.load("image.npy").argmax(), (48, 48))
     assert (row, column) == pytest.approx((31, 20.5), abs=2)
+
+
+@pytest.mark.parametrize(
+    ("header", "expected"),
+    [
+        ("sx,sz", 2),
+        ("SourceX,SourceDepth", 2),
+        ("# x z (z is depth)", 2),
+        ("z_m,x_m", 1),
+        ("Six boxes", 1),
+        ("x,elevation", None),
+    ],
+)
+def test_a_header_says_which_column_is_the_depth(tmp_path, header, expected):
+    (tmp_path / "a.csv").write_text(f"{header}\n1,2\n")
+    with pytest.raises(ValueError, match="no depth") if expected is None else contextlib.nullcontext():
+        assert read_positions(Input.parse("a.csv"))[0, 0] == expected
+
+
+def test_two_data_sets_differ_unless_they_share_a_seed():
+    for folder in "ab":
+        run(f"simulate dataset squares {folder} --samples 1 --acquisition ring.json")
+    assert not np.array_equal(np.load("a/y.npy"), np.load("b/y.npy"))

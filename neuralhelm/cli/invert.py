@@ -1,6 +1,7 @@
 """``neuralhelm invert``."""
 
 import argparse
+import json
 from typing import Any
 
 import numpy as np
@@ -34,17 +35,18 @@ def run(options: argparse.Namespace) -> str:
     method = options.method or ("network" if inverter else "waveform")
     data, acquisition = _read(options, inverter)
     if inverter and method == "network":
-        images, remark = inverter.predict(data), _checked(inverter, data)
+        images = inverter.predict(data)
     elif method == "network":
         raise ValueError("--method network needs --inverter.")
     elif acquisition is None:
         raise ValueError(f"--method {method} needs --acquisition. For WideBNet's ring, give a .json that holds {{}}.")
     elif method == "linear":
-        images, remark = filtered_back_projection(data, acquisition), ""
+        images = filtered_back_projection(data, acquisition)
     else:
-        images, remark = _by_waveforms(data, acquisition, inverter, options), ""
-    figure = plot.contrast(images.reshape(-1, *images.shape[-2:])[0], acquisition=acquisition)
-    return write(options, "contrast", images, figure) + remark
+        images = _by_waveforms(data, acquisition, inverter, options)
+    first = images.reshape(-1, *images.shape[-2:])[0]
+    written = write(options, "contrast", images, lambda: plot.contrast(first, acquisition=acquisition))
+    return written + (_checked(inverter, data) if inverter and method == "network" else "")
 
 
 def _read(options: argparse.Namespace, inverter: WideBandInverter | None) -> tuple[np.ndarray, Acquisition | None]:
@@ -55,13 +57,20 @@ def _read(options: argparse.Namespace, inverter: WideBandInverter | None) -> tup
         known.append(own)
     else:
         data = read_array(options.data, axes=(2, 3, 4))
-    if len(distinct := set(known) - {None}) > 1:
+    given = [each for each in known if each]
+    if different := sorted({name for each in given for name in _differences(each, given[0])}):
         raise ValueError(
-            f"The data, the inverter and --acquisition must agree; got {' and '.join(map(repr, distinct))}."
+            f"The data, the inverter and --acquisition must agree, but they differ in {', '.join(different)}."
         )
     if not len(read_data(data, "The data", None, "")[0]):
         raise ValueError(f"{options.data} holds no sample.")
-    return data, distinct.pop() if distinct else None
+    return data, given[0] if given else None
+
+
+def _differences(first: Acquisition, second: Acquisition) -> list[str]:
+    """Apart from the mask, since the data themselves show what is missing."""
+    one, other = (json.loads(each.to_json()) for each in (first, second))
+    return [name for name in one | other if name != "mask" and one.get(name) != other.get(name)]
 
 
 def _by_waveforms(

@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import math
+import re
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
@@ -16,6 +17,9 @@ from neuralhelm.datasets.tables import read_headed_table, read_table
 from neuralhelm.linalg.memory import require_memory
 
 TEXT_SUFFIXES = (".txt", ".csv", ".tsv", ".dat", ".asc", ".exp")
+_ANTENNA = "(s|r|g|src|rec|rcv|source|receiver|shot|group|pos)?"
+_ACROSS = re.compile(f"{_ANTENNA}x{_ANTENNA}|offset|distance", re.IGNORECASE)
+_DOWN = re.compile(f"{_ANTENNA}([yz]|depth){_ANTENNA}", re.IGNORECASE)
 _INLINE, _CROSSLINE = 189, 193
 _MATLAB_WORDS = ("char", "cell", "struct", "object", "function")
 
@@ -89,8 +93,11 @@ def read_positions(source: Input) -> np.ndarray:
     if source.suffix not in TEXT_SUFFIXES or source.name:
         return read_array(source)
     words, table = read_headed_table(source.path)
-    axes = [word for word in map(str.lower, words) if word in ("x", "y", "z", "depth")]
-    return table[:, ::-1] if len(axes) == 2 and axes[0] == "x" else table
+    named = [(bool(_ACROSS.fullmatch(word)), bool(_DOWN.fullmatch(word))) for word in words]
+    first_is_across = next((across for across, down in named if across or down), False)
+    if first_is_across and not any(down for _, down in named):
+        raise ValueError(f"The header of {source} names x but no depth. Head the columns z, x or x, z.")
+    return table[:, ::-1] if first_is_across else table
 
 
 def _long_axes(entry: _Entry) -> int:

@@ -39,7 +39,7 @@ def add_to(commands: Any) -> None:
     add("folder", type=Path, help="where X.npy and y.npy go; the same command resumes")
     add("--samples", type=int, default=2000, help="(default: 2000)")
     add("--blur", type=float, default=0.75, help="of the images, in pixels (default: 0.75)")
-    add("--seed", type=int, default=0, help="(default: 0)")
+    add("--seed", type=int, help="(default: a new one, which the folder keeps)")
     for parser in (scattering, dataset):
         add_acquisition(parser, "WideBNet's ring")
         parser.add_argument("--scheme", type=str.lower, choices=SCHEMES, default="accurate", help="(default: accurate)")

@@ -1,6 +1,7 @@
 """``neuralhelm solve``."""
 
 import argparse
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -50,7 +51,7 @@ def _with_model(options: argparse.Namespace) -> str:
     result = _solve(_fitted(problem, options), b)
     field = problem.field(result.x)
     first = field.reshape(-1, *problem.speed.shape)[0]
-    figure = plot.wave(problem.speed, first, history=result.history, spacing=problem.spacing)
+    figure = partial(plot.wave, problem.speed, first, history=result.history, spacing=problem.spacing)
     return f"{result.message} {write(options, 'field', field, figure)}"
 
 
@@ -62,7 +63,7 @@ def _with_matrix(options: argparse.Namespace) -> str:
         raise ValueError(f"{options.rhs} holds a grid, whose nodes MATLAB numbers by columns. Save it as b(:).")
     precond = _fitted(A, options)
     result = _solve(precond, b.ravel() if b.shape in ((A.shape[0], 1), (1, A.shape[0])) else b)
-    figure = plot.wave(None, result.x.reshape(*precond.grid_shape_, -1)[:, :, 0], history=result.history)
+    figure = partial(plot.wave, None, result.x.reshape(*precond.grid_shape_, -1)[:, :, 0], history=result.history)
     return f"{result.message} {write(options, 'field', result.x, figure)}"
 
 

@@ -3,11 +3,12 @@
 import argparse
 import dataclasses
 import os
+from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from neuralhelm.cli.options import add_command
+from neuralhelm.cli.reading import Input, read_array
+from neuralhelm.cli.writing import require_output
 from neuralhelm.forward.losses import LOSSES
 from neuralhelm.forward.networks import LEARNED_ARCHITECTURES, TWO_GRID
 from neuralhelm.forward.paper.configuration import SHIPPED, NetworkConfiguration, shipped_name
@@ -25,7 +26,7 @@ def add_to(commands: Any) -> None:
         help="(default: that of --weights, or two-grid)",
     )
     add("--weights", help="a weight file to start from, or 'shipped' (default: start from nothing)")
-    add("--media", help="a .npy file of speeds, (ny, nx) or (count, ny, nx) (default: generated media)")
+    add("--media", type=Input.parse, help="a file of speeds, (ny, nx) or (count, ny, nx) (default: generated media)")
     add("--loss", choices=LOSSES, default="residual", help="'solution' is supervised (default: residual)")
     add("--applications", type=int, help="iterations that the loss looks through")
     add("--minutes", type=float, help=f"time limit (default: {DEFAULT_MINUTES:g}, or none with --steps)")
@@ -60,18 +61,8 @@ def _architecture(options: argparse.Namespace) -> str | NetworkConfiguration | N
     return configuration
 
 
-def _media(options: argparse.Namespace) -> np.ndarray | None:
-    if options.media is None:
-        return None
-    if os.path.realpath(options.media) == os.path.realpath(options.output):
-        raise ValueError("The output would overwrite --media.")
-    try:
-        return np.lib.format.open_memmap(options.media, "r")
-    except ValueError as error:
-        raise ValueError(f"--media must be a whole .npy file, as numpy.save writes it: {error}") from error
-
-
 def run(options: argparse.Namespace) -> str:
+    require_output(Path(options.output), None, options, *[Path(options.weights)] if options.weights else [])
     minutes = DEFAULT_MINUTES if options.minutes is None and options.steps is None else options.minutes
     checkpoint = options.checkpoint or f"{options.output}.checkpoint"
     try:
@@ -79,7 +70,7 @@ def run(options: argparse.Namespace) -> str:
             options.output,
             architecture=_architecture(options),
             weights=options.weights,
-            media=_media(options),
+            media=read_array(options.media, axes=(2, 3)) if options.media else None,
             loss=options.loss,
             applications=options.applications,
             points_per_wavelength=options.points_per_wavelength,

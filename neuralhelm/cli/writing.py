@@ -45,8 +45,8 @@ def require_outputs(options: argparse.Namespace) -> None:
         require_output(options.picture, PICTURE_SUFFIXES, options)
 
 
-def write(options: argparse.Namespace, name: str, array: np.ndarray, figure: Figure | None = None) -> str:
-    """Return what was written, in words."""
+def write(options: argparse.Namespace, name: str, array: np.ndarray, figure: Callable[[], Figure] | None = None) -> str:
+    """Return what was written, in words. The picture is drawn only once the array is safe."""
     if options.output.suffix.lower() == ".mat" and array.nbytes > _LARGEST_MAT:
         with replacing(spare := Path(f"{options.output}.{uuid.uuid4().hex[:8]}.npy")) as file:
             np.save(file, array)
@@ -56,5 +56,5 @@ def write(options: argparse.Namespace, name: str, array: np.ndarray, figure: Fig
     if figure is None:
         return f"Wrote {options.output}, of shape {array.shape}."
     with replacing(options.picture) as file:
-        figure.savefig(file, format=options.picture.suffix[1:].lower(), dpi=120)
+        figure().savefig(file, format=options.picture.suffix[1:].lower(), dpi=120)
     return f"Wrote {options.output}, of shape {array.shape}, and {options.picture}."

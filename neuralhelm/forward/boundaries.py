@@ -73,11 +73,6 @@ class Axis:
         return slice(max(-self.ends[0].margin, 0), self.model_size + min(self.ends[1].margin, 0))
 
     @property
-    def in_grid(self) -> slice:
-        """The nodes that the model and the grid share, as indices of the grid."""
-        return slice(self.in_model.start + self.ends[0].margin, self.in_model.stop + self.ends[0].margin)
-
-    @property
     def wrap_factors(self) -> tuple[complex, complex]:
         """What multiplies a coupling that reaches past the first node, and past the last."""
         return (cmath.exp(-1j * self.phase), cmath.exp(1j * self.phase)) if self.periodic else (0, 0)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import numbers
-import os
 import sys
 import warnings
 from collections.abc import Iterator
@@ -22,13 +21,14 @@ from neuralhelm.forward.networks import LEARNED_ARCHITECTURES, TWO_GRID, Network
 from neuralhelm.forward.problem import HelmholtzProblem
 from neuralhelm.forward.result import SolveResult
 from neuralhelm.forward.solver import Request, Solver, has_room_for_blocks
+from neuralhelm.jobs.files import PathLike
 from neuralhelm.learning.weights import WeightFile
 from neuralhelm.linalg.adjoint import solve_differentiably
 from neuralhelm.linalg.conversion import Columns, resolve_device
 from neuralhelm.linalg.cpu.simd import LANES
 from neuralhelm.linalg.dispatch import is_tracked
 from neuralhelm.linalg.errors import ConvergenceError
-from neuralhelm.linalg.inputs import require_choice
+from neuralhelm.linalg.inputs import require_choice, require_count
 from neuralhelm.linalg.krylov import Ending
 from neuralhelm.linalg.memory import recycling
 from neuralhelm.linalg.system import System
@@ -36,6 +36,7 @@ from neuralhelm.linalg.vectors import normalised, rescaled
 
 ARCHITECTURES = ("auto", "exact", *LEARNED_ARCHITECTURES)
 
+_TRANSPOSES = "N", "T", "H"
 _SINGULAR = "The matrix is singular to working precision."
 
 
@@ -74,7 +75,7 @@ class NeuralHelmholtzPreconditioner(BaseEstimator):
     ----------
     architecture_ : str
         The method in use. Under ``"auto"``, it turns to ``"exact"`` when the cycle stalls, or when one call brings
-        enough right-hand sides to pay for factoring.
+        enough right-hand sides to pay for factoring and `weights`, `fine_tune_steps` and `iteration` are left alone.
     reason_ : str
         The method in words, and why it was chosen.
     grid_shape_ : tuple of int
@@ -103,7 +104,7 @@ class NeuralHelmholtzPreconditioner(BaseEstimator):
         self,
         *,
         architecture: str = "auto",
-        weights: str | os.PathLike[str] | None = None,
+        weights: PathLike | None = None,
         fine_tune_steps: int = 0,
         iteration: str = "krylov",
         device: str | torch.device = "auto",
@@ -149,11 +150,7 @@ class NeuralHelmholtzPreconditioner(BaseEstimator):
             del self._solver
         if y is not None:
             raise TypeError("fit takes only the matrix. Give grid_shape by name, and the right-hand side to solve.")
-        require_choice(self.architecture, "architecture", ARCHITECTURES)
-        if not isinstance(self.fine_tune_steps, int | np.integer) or self.fine_tune_steps < 0:
-            raise ValueError(f"fine_tune_steps must be an integer, zero or more; got {self.fine_tune_steps!r}.")
-        self._limits(None)
-        resolve_device(self.device)
+        check_options(self)
         architecture, weights = self.architecture, None
         if self.weights is not None and self.weights != "shipped":
             weights = load_weights(self.weights, architecture if architecture in LEARNED_ARCHITECTURES else None)
@@ -194,7 +191,7 @@ class NeuralHelmholtzPreconditioner(BaseEstimator):
     def network_(self) -> Network:
         return network_from(self._weights_in_use())
 
-    def save_weights(self, path: str | os.PathLike[str]) -> None:
+    def save_weights(self, path: PathLike) -> None:
         """Write the network's weights, as fine-tuning left them, to a file for ``weights=``."""
         self._weights_in_use().save(path)
 
@@ -249,12 +246,12 @@ class NeuralHelmholtzPreconditioner(BaseEstimator):
         """Like `solve`, but return a `SolveResult`, whether or not the tolerance is met."""
         solver = self._fitted
         rtol, max_iter = self._limits(rtol)
-        _require_trans(trans)
+        require_choice(trans, "trans", _TRANSPOSES)
         sources = Columns.of(b, "b", self.grid_shape_)
         guesses = None if x0 is None else Columns.of(x0, "x0", self.grid_shape_)
         if guesses and guesses.count != sources.count:
             raise ValueError(f"x0 must have the shape of b, {sources.shape}; its shape is {guesses.shape}.")
-        if self.weights is None and not self.fine_tune_steps and self.iteration == "krylov":
+        if self.weights in (None, "shipped") and not self.fine_tune_steps and self.iteration == "krylov":
             solver.prepare_for(sources.count)
         if (
             solver.kind is Kind.DISSECTION
@@ -298,7 +295,7 @@ class NeuralHelmholtzPreconditioner(BaseEstimator):
         return SolveResult.of(x, histories, rtol, _advice(solver, endings))
 
     def _solve_differentiably(self, b: Any, x0: Any, rtol: float | None, trans: str) -> torch.Tensor:
-        _require_trans(trans)
+        require_choice(trans, "trans", _TRANSPOSES)
         if self._fitted.lost_history:
             raise ValueError("This is a copy, which autograd cannot follow back to the model. Fit the problem again.")
         twin, sources = self._frozen(), Columns.of(b, "b", self.grid_shape_)
@@ -341,10 +338,15 @@ class NeuralHelmholtzPreconditioner(BaseEstimator):
         rtol = self.rtol if rtol is None else rtol
         if not isinstance(rtol, numbers.Real) or not 0 < rtol < 1:
             raise ValueError(f"rtol must be a number between 0 and 1; got {rtol!r}.")
-        if not isinstance(self.max_iter, int | np.integer) or self.max_iter < 1:
-            raise ValueError(f"max_iter must be a positive integer; got {self.max_iter!r}.")
         require_choice(self.iteration, "iteration", ("krylov", "stationary"))
-        return float(rtol), int(self.max_iter)
+        return float(rtol), require_count(self.max_iter, "max_iter")
+
+
+def check_options(precond: NeuralHelmholtzPreconditioner) -> None:
+    require_choice(precond.architecture, "architecture", ARCHITECTURES)
+    require_count(precond.fine_tune_steps, "fine_tune_steps", least=0)
+    precond._limits(None)
+    resolve_device(precond.device)
 
 
 @torch.no_grad()
@@ -373,11 +375,6 @@ def read_system(A: Any, grid_shape: Any) -> System:
             "HelmholtzProblem, and a dense matrix in scipy.sparse.csr_array."
         )
     return System.from_sparse(A, grid_shape)
-
-
-def _require_trans(trans: str) -> None:
-    if trans not in ("N", "T", "H"):
-        raise ValueError(f'trans must be "N", "T" or "H"; got {trans!r}.')
 
 
 def _advice(solver: Solver, endings: set[Ending]) -> str | None:

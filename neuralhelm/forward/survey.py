@@ -14,7 +14,7 @@ import torch
 import torch.utils.checkpoint
 from tqdm.auto import tqdm
 
-from neuralhelm.forward.estimator import NeuralHelmholtzPreconditioner, solve_fields
+from neuralhelm.forward.estimator import NeuralHelmholtzPreconditioner, check_options, solve_fields
 from neuralhelm.forward.points import Points
 from neuralhelm.forward.problem import HelmholtzProblem
 from neuralhelm.forward.solver import has_room_for_blocks, is_worth_factoring
@@ -150,10 +150,9 @@ class Survey:
                 f"receivers must have shape (receiver, 2), or ({len(shots)}, receiver, 2) if each source has its own; "
                 f"got {takers.shape}."
             )
-        resolve_device(device)
-        survey = cls(
-            speed, shots, takers, bands, options, {"architecture": architecture, "rtol": rtol, "device": device}
-        )
+        solving: dict[str, Any] = {"architecture": architecture, "rtol": rtol, "device": device}
+        check_options(NeuralHelmholtzPreconditioner(**solving))
+        survey = cls(speed, shots, takers, bands, options, solving)
         survey.problem(int(bands.argmin()))
         axes = survey.problem(int(bands.argmax())).discretisation.axes
         Points.read(shots, axes, "sources").refuse_free_surfaces(axes, "sources")

@@ -20,7 +20,7 @@ class DataCheck:
         ``|data - simulated| / |data|`` for the data simulated from the prediction, with the bands weighted alike.
     usual, usual_without_noise : (float, float) or None
         Its least and greatest on validation samples, with the noise of training and with none. Compare with the one
-        that is nearer to your data's noise. They are None if no sample was held out.
+        that is nearer to your data's noise. They are None if no sample was held out, or `fit` was interrupted.
     """
 
     misfit: Any

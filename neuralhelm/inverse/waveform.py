@@ -1,5 +1,6 @@
 """Fitting a model to waveforms by L-BFGS, from the lowest frequency up."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -8,6 +9,7 @@ import scipy.optimize
 import torch
 import torch.nn.functional as F
 from scipy.spatial import KDTree
+from sklearn.exceptions import ConvergenceWarning
 from tqdm.auto import tqdm
 
 from neuralhelm.linalg.inputs import Numbers, read_array, require_count, require_level
@@ -17,6 +19,8 @@ _EXACT = 1e-8
 # Steps in the model under this are smoothed, which keeps the total variation differentiable.
 _SMALL_STEP = 1e-2
 _CORRECTIONS = 20
+# Noise as large as the data leaves 0.71 of them.
+_UNEXPLAINED = 0.8
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,6 +109,15 @@ def fit_waveforms(
             )
             model[free] = (best.x * steps).clip(search.lower[free], search.upper[free])
             bar.update(count * max_iter - bar.n)
+    with torch.no_grad():
+        left = misfit.of(torch.from_numpy(model), bands[-1])[0].item() ** 0.5
+    if left > _UNEXPLAINED:
+        warnings.warn(
+            f"The result leaves {left:.0%} of the highest frequency's data unexplained. Unless that is noise, check "
+            "the geometry, the calibration and the time convention, exp(-i omega t), or start from a lower frequency.",
+            ConvergenceWarning,
+            stacklevel=3,
+        )
     return model
 
 

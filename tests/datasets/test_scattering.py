@@ -69,6 +69,8 @@ def test_torchs_threads_are_left_as_they_were():
     threads = torch.get_num_threads()
     make()
     assert torch.get_num_threads() == threads
+    # This fails in MKL once torch.set_num_threads has been called.
+    assert torch.linalg.solve(torch.eye(300).repeat(4, 1, 1), torch.ones(4, 300)).eq(1).all()
 
 
 @pytest.mark.usefixtures("small_chunks")

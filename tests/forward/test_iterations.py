@@ -96,6 +96,13 @@ def test_known_cures(name):
     assert count(fitted(A, architecture="two-grid"), A) <= 10
 
 
+@pytest.fixture
+def roughness_unnoticed(monkeypatch):
+    """Let the cycle try a medium on which it stalls."""
+    monkeypatch.setattr("neuralhelm.forward.twogrid.layout._ROUGH_NODES", np.inf)
+
+
+@pytest.mark.usefixtures("roughness_unnoticed")
 def test_a_stalled_cycle_gives_way_to_factors():
     A, _ = CASES["pixel_speed_large"]()
     for solve in (count, scipy_steps):
@@ -114,6 +121,7 @@ def test_a_low_limit_is_no_stall():
     assert "max_iter" in result.message
 
 
+@pytest.mark.usefixtures("roughness_unnoticed")
 def test_a_stalled_cycle_carries_on_when_factors_do_not_fit(monkeypatch):
     A, _ = CASES["pixel_speed_large"]()
     precond = fitted(A, max_iter=40)
@@ -144,6 +152,7 @@ def test_boundary_values_by_penalty_give_the_right_field(penalty, trans):
     assert distance(fitted(A).solve(b, trans=trans), splu(A.tocsc()).solve(b + 0j)) < 1e-5
 
 
+@pytest.mark.usefixtures("roughness_unnoticed")
 def test_large_rows_do_not_hide_a_stall():
     A, shape = CASES["pixel_speed_large"]()
     A, b = A + sp.diags_array(1e30 * outer_nodes(shape)), 1e30 * (np.arange(A.shape[0]) < shape[1])

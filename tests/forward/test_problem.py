@@ -97,6 +97,7 @@ def test_shapes(count):
         lambda values: torch.tensor(values, dtype=torch.bfloat16, requires_grad=True),
     ],
 )
+@torch.no_grad()
 def test_any_real_container_gives_the_same_problem(convert):
     values = np.arange(200.0, 212).reshape(3, 4)
     expected, problem = (

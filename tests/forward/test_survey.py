@@ -161,6 +161,7 @@ def test_a_dask_cluster_that_loses_a_worker(tmp_path):
         ({"sources": (0, 3), "boundary": {"top": "free"}}, "sources must put each source off the free surface"),
         ({"receivers": np.ones((2, 3, 2))}, r"\(5, receiver, 2\)"),
         ({"frequencies": [0.1, 0.5]}, "too coarse"),
+        ({"architecture": "lu", "n_jobs": 2}, "architecture must be"),
         ({"frequencies": []}, "one or more"),
         ({"amplitudes": [1, 2]}, "amplitudes must be a number, or have shape"),
         ({"amplitudes": [1, 2, 3], "sources": SOURCES[:3]}, "for each frequency or one for each source"),

@@ -177,7 +177,7 @@ def test_command_resumes_after_an_interruption(tmp_path, monkeypatch, capsys):
         (["--checkpoint", "missing/checkpoint"], "folder"),
         (["--checkpoint", "out"], "different files"),
         (["--checkpoint", "notes.txt"], "not a safetensors"),
-        (["--media", "notes.txt"], ".npy"),
+        (["--media", "notes.txt"], "no table of numbers"),
         (["--weights", "missing"], "no weight file"),
         (["--channels", 3], "--architecture"),
         (["--architecture", "fnn", "--sweeps", 1, 2], "mgfnn"),

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 from cylinders import bump, on_pixels, series_data
+from sklearn.exceptions import ConvergenceWarning
 
 from neuralhelm import datasets, full_waveform_inversion, invert_survey, simulate_survey
 from neuralhelm.inverse import scatterers
@@ -49,6 +50,11 @@ def test_regularisation_holds_noise_back_and_bounds_hold(ring, exact, rng):
     default, bare = (full_waveform_inversion(data, ring, **options, **more) for more in ({}, {"regularisation": 0}))
     assert error(default, exact[1]) < 0.8 * error(bare, exact[1])
     assert (bare.min(), bare.max()) == pytest.approx((0, 1.1))
+
+
+def test_a_fit_that_explains_little_says_so(ring, exact):
+    with pytest.warns(ConvergenceWarning, match="unexplained"):
+        full_waveform_inversion(exact[0].conj(), ring, max_iter=4, bounds=(0, 1), verbose=False)
 
 
 def test_it_sharpens_a_blurred_start(ring, squares):

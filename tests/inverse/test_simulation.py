@@ -71,7 +71,7 @@ def test_reciprocity(scheme, rng):
     places = np.vstack([rng.uniform(-0.5, 0.5, (5, 2)), rng.uniform(1, 9, (4, 2))])
     acquisition = Acquisition(frequencies=[1, 3], source_positions=places, receiver_positions=places, grid_size=24)
     data = simulate_scattering(rng.random((24, 24)), acquisition, scheme=scheme)
-    assert band_errors(data, data.swapaxes(1, 2)).max() < 1e-4
+    assert band_errors(data, data.swapaxes(1, 2)).max() < 3e-4  # The factors are stored in single precision.
 
 
 @pytest.mark.usefixtures("either_route")
