@@ -16,6 +16,7 @@ import numpy as np
 import race_report
 import scipy.sparse as sp
 import torch
+from race_report import OURS
 from race_runner import SYMMETRIC
 from user_matrices import assemble
 
@@ -24,7 +25,7 @@ from neuralhelm.linalg.balancing import balance
 from neuralhelm.linalg.memory import CPU
 from neuralhelm.linalg.system import System
 
-OURS, BEST_PEER = ("solve", "SciPy's gmres", "exact"), ("PARDISO, geometric",)
+BEST_PEER = ("PARDISO, geometric",)
 QUICK_PEERS = *BEST_PEER, "PARDISO, METIS", "MUMPS", "splu, tuned", *["cuDSS"] * torch.cuda.is_available()
 MANY = 64
 

@@ -8,6 +8,7 @@ myst_heading_anchors = 3
 default_role = "code"
 autodoc_default_options = {"members": True}
 autodoc_member_order, autodoc_typehints = "bysource", "none"
+napoleon_google_docstring = False
 napoleon_use_ivar = True
 html_theme, html_title = "furo", "neuralhelm"
 html_show_copyright = False

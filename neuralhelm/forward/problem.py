@@ -148,7 +148,7 @@ class HelmholtzProblem:
 
     @property
     def grid_shape(self) -> tuple[int, int]:
-        """The grid of unknowns, numbered in C order: the model plus its layers, less the nodes on free surfaces."""
+        """The grid of unknowns, in C order. It is the model plus its layers, less the nodes on free surfaces."""
         return self._grid.grid_shape
 
     @property

@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import itertools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -168,10 +169,8 @@ class Survey:
 
     def read_amplitudes(self, amplitudes: Numbers) -> torch.Tensor:
         """As (frequency, source)."""
-        values, (bands, shots, _) = (
-            with_history(amplitudes, read_finite(amplitudes, "amplitudes", allow_complex=True)),
-            self.shape,
-        )
+        bands, shots, _ = self.shape
+        values = with_history(amplitudes, read_finite(amplitudes, "amplitudes", allow_complex=True))
         if values.shape == (bands,) and bands > 1:
             if bands == shots:
                 raise ValueError(
@@ -179,9 +178,7 @@ class Survey:
                     f"({bands}, 1) or (1, {shots})."
                 )
             values = values[:, None]
-        if values.ndim > 2 or any(
-            n not in (1, wanted) for n, wanted in zip(values.shape[::-1], (shots, bands), strict=False)
-        ):
+        if tuple(values.shape) not in ((), (1,), (shots,), *itertools.product((1, bands), (1, shots))):
             raise ValueError(
                 f"amplitudes must be a number, or have shape ({bands},), ({shots},) or ({bands}, {shots}); got "
                 f"{tuple(values.shape)}."

@@ -122,7 +122,7 @@ class Acquisition:
 
     @property
     def sources(self) -> np.ndarray:
-        """(y, x) for each source: its position, or the unit vector along which a plane wave travels."""
+        """As (y, x), each point source's position, or the unit vector along which each plane wave travels."""
         return self._sources.copy()
 
     @property
@@ -140,7 +140,7 @@ class Acquisition:
 
     @property
     def mask(self) -> np.ndarray:
-        """Which entries are measured: read-only, of shape `data_shape`."""
+        """Which entries are measured; read-only, of shape `data_shape`."""
         return np.broadcast_to(True if self._mask is None else self._mask, self.data_shape)
 
     @property
