@@ -1,9 +1,9 @@
 """Seconds for the inverse side: simulation beside a loop of tuned splu on the same cores, and fit and predict."""
 
 import argparse
-import time
-from collections.abc import Callable
+from functools import partial
 
+import interfaces
 import joblib
 import numpy as np
 import torch
@@ -12,6 +12,8 @@ from scipy.sparse.linalg import splu
 
 from neuralhelm import HelmholtzProblem, WideBandInverter, datasets
 from neuralhelm.linalg.direct import TUNED_SPLU
+
+seconds = partial(interfaces.seconds, repeats=1)
 
 
 def splu_seconds(contrast: np.ndarray) -> float:
@@ -26,12 +28,6 @@ def splu_seconds(contrast: np.ndarray) -> float:
         A, b = problem.matrix().tocsc(), problem.source(contrast * np.exp(2j * np.pi * frequency * phases))
         total += seconds(lambda A=A, b=b: splu(A, **TUNED_SPLU).solve(b))
     return total
-
-
-def seconds(job: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    job()
-    return time.perf_counter() - start
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -44,3 +44,16 @@ def distance(values, exact):
     values, exact = (each.numpy(force=True) if torch.is_tensor(each) else each for each in (values, exact))
     assert values.shape == exact.shape
     return np.linalg.norm(values - exact) / np.linalg.norm(exact)
+
+
+# Those of scikit-learn's checks that need no table of data.
+ESTIMATOR_CHECKS = [
+    "no_attributes_set_in_init",
+    "parameters_default_constructible",
+    "get_params_invariance",
+    "set_params",
+    "estimator_repr",
+    "do_not_raise_errors_in_init_or_set_params",
+    "mixin_order",
+    "valid_tag_types",
+]

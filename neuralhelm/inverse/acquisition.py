@@ -11,6 +11,7 @@ from neuralhelm.linalg.inputs import (
     as_pair,
     read_finite,
     read_positive,
+    read_positive_number,
     require_choice,
     require_count,
 )
@@ -87,12 +88,12 @@ class Acquisition:
         if np.shape(grid_size) not in ((), (2,)):
             raise ValueError(f"grid_size must be an integer or (ny, nx); got {grid_size!r}.")
         ny, nx = (require_count(side, "grid_size", least=2) for side in np.broadcast_to(grid_size, 2).tolist())
-        radius = _read_number(radius, "radius")
-        distance = radius if source_radius is None else _read_number(source_radius, "source_radius")
+        radius = read_positive_number(radius, "radius")
+        distance = radius if source_radius is None else read_positive_number(source_radius, "source_radius")
 
         self._frequencies, self._source_type, self._image_shape = bands, source_type, (ny, nx)
         self._extent = as_pair(read_positive(extent, "extent"), "extent")
-        self._background_speed = _read_number(background_speed, "background_speed")
+        self._background_speed = read_positive_number(background_speed, "background_speed")
         self._sources = _place(
             "source", n_sources, source_angles, source_positions, 1 if source_type == "plane" else distance
         )
@@ -223,12 +224,6 @@ def read_acquisition(acquisition: object) -> Acquisition:
     if not isinstance(acquisition, Acquisition):
         raise TypeError(f"acquisition must be an Acquisition; got {type(acquisition).__name__}.")
     return acquisition
-
-
-def _read_number(value: float, name: str) -> float:
-    if (array := read_positive(value, name)).ndim:
-        raise ValueError(f"{name} must be one number; got shape {array.shape}.")
-    return float(array)
 
 
 def _place(

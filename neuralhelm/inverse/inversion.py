@@ -10,7 +10,7 @@ import torch
 
 from neuralhelm.forward.survey import Band, Survey
 from neuralhelm.inverse.acquisition import Acquisition, read_acquisition
-from neuralhelm.inverse.samples import AXES, read_data, require_measured
+from neuralhelm.inverse.samples import AXES, measured_entries, read_data
 from neuralhelm.inverse.scatterers import Scatterers
 from neuralhelm.inverse.simulation import LOWEST_CONTRAST, SCHEMES, backgrounds, highest_contrast, require_resolved
 from neuralhelm.inverse.waveform import Misfit, Search, fit_waveforms, read_bounds, steps_by_distance
@@ -226,6 +226,4 @@ def _read_sample(data: Numbers, shape: tuple[int, int, int], whose: str, mask: n
     samples, _ = read_data(data, "data", shape, whose)
     if len(samples) != 1:
         raise ValueError(f"data must be one sample, ({AXES}); got {len(samples)} of them.")
-    measured = ~np.isnan(samples[0]) & mask
-    require_measured(samples, "data", measured, "")
-    return np.where(measured, samples[0], np.nan)
+    return np.where(measured_entries(samples[0], mask), samples[0], np.nan)

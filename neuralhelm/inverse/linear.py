@@ -6,8 +6,8 @@ from scipy.sparse.linalg import LinearOperator, cg
 
 from neuralhelm.inverse.acquisition import Acquisition, read_acquisition
 from neuralhelm.inverse.born import born_waves, ramp
-from neuralhelm.inverse.samples import read_data, require_measured
-from neuralhelm.linalg.inputs import Numbers, read_positive
+from neuralhelm.inverse.samples import measured_entries, read_data
+from neuralhelm.linalg.inputs import Numbers, read_positive_number
 
 _TOLERANCE, _MOST_ITERATIONS = 1e-4, 300
 _POWER_STEPS = 6
@@ -33,16 +33,14 @@ def filtered_back_projection(data: Numbers, acquisition: Acquisition, *, regular
     """
     acquisition = read_acquisition(acquisition)
     samples, single = read_data(data, "data", acquisition.data_shape, "the acquisition's")
-    if (share := read_positive(regularisation, "regularisation")).ndim:
-        raise ValueError(f"regularisation must be one number; got shape {share.shape}.")
+    share = read_positive_number(regularisation, "regularisation")
     bands = [_Band(acquisition, band) for band in range(len(acquisition.frequencies))]
     images = np.empty((len(samples), *acquisition.image_shape))
     for image, sample in zip(images, samples, strict=True):
-        if not (measured := acquisition.mask & ~np.isnan(sample)).any():
+        if not (measured := measured_entries(sample, acquisition.mask)).any():
             raise ValueError("data holds a sample with no measurement: it is all NaN.")
-        require_measured(sample[None], "data", measured, "")
         weights = torch.from_numpy(measured * ramp(acquisition)).float()
-        image.flat[:] = _least_squares(bands, np.where(measured, sample, 0), weights, float(share))
+        image.flat[:] = _least_squares(bands, np.where(measured, sample, 0), weights, share)
     return images[0] if single else images
 
 

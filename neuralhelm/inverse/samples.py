@@ -58,6 +58,13 @@ def require_measured(data: np.ndarray, name: str, measured: np.ndarray, reason: 
         _require_values(chunk, first, name, measured, reason)
 
 
+def measured_entries(sample: np.ndarray, mask: np.ndarray | bool) -> np.ndarray:
+    """Those of one sample that are within `mask` and not NaN. Infinity among them is refused."""
+    measured = ~np.isnan(sample) & mask
+    require_measured(sample[None], "data", measured, "")
+    return measured
+
+
 def _require_values(chunk: np.ndarray, first: int, name: str, measured: np.ndarray, reason: str) -> None:
     if (bad := ~np.isfinite(chunk) & measured).any():
         _refuse(bad & np.isinf(chunk), first, f"{name} has infinity")

@@ -57,6 +57,12 @@ def read_positive(values: Numbers, name: str, *, allow_infinite: bool = False) -
     return array
 
 
+def read_positive_number(value: Numbers, name: str) -> float:
+    if (array := read_positive(value, name)).ndim:
+        raise ValueError(f"{name} must be one number; got shape {array.shape}.")
+    return float(array)
+
+
 def with_history(values: Numbers, checked: np.ndarray) -> torch.Tensor:
     """`checked`, a copy of `values`, as a tensor. Autograd can follow it back if `values` requires a gradient."""
     copy = torch.from_numpy(checked)

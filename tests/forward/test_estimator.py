@@ -10,7 +10,7 @@ import pytest
 import scipy.sparse as sp
 import scipy.sparse.linalg as spla
 import torch
-from samples import distance, helmholtz, noise, random_stencil, residual
+from samples import ESTIMATOR_CHECKS, distance, helmholtz, noise, random_stencil, residual
 from scipy.linalg import LinAlgWarning
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
@@ -207,19 +207,7 @@ def test_threads_and_worker_processes(rng):
     assert distance(np.array(joblib.Parallel(2)(joblib.delayed(precond.solve)(b) for b in sources)), expected) < 1e-6
 
 
-@pytest.mark.parametrize(
-    "check",
-    [
-        "no_attributes_set_in_init",
-        "parameters_default_constructible",
-        "get_params_invariance",
-        "set_params",
-        "estimator_repr",
-        "do_not_raise_errors_in_init_or_set_params",
-        "mixin_order",
-        "valid_tag_types",
-    ],
-)
+@pytest.mark.parametrize("check", ESTIMATOR_CHECKS)
 def test_scikit_learn_conventions(check):
     getattr(estimator_checks, f"check_{check}")("precond", NeuralHelmholtzPreconditioner())
 

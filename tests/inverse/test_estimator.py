@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from samples import ESTIMATOR_CHECKS
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV, cross_val_score
@@ -175,20 +176,7 @@ def test_it_works_in_scikit_learns_tools(quick, squares):
     assert (cross_val_score(quick(max_epochs=5), X, y, cv=2, error_score="raise") > 0).all()
 
 
-@pytest.mark.parametrize(
-    "check",
-    [
-        "no_attributes_set_in_init",
-        "parameters_default_constructible",
-        "get_params_invariance",
-        "set_params",
-        "estimator_repr",
-        "do_not_raise_errors_in_init_or_set_params",
-        "mixin_order",
-        "valid_tag_types",
-        "estimators_unfitted",
-    ],
-)
+@pytest.mark.parametrize("check", [*ESTIMATOR_CHECKS, "estimators_unfitted"])
 def test_scikit_learns_checks(check):
     assert getattr(estimator_checks, f"check_{check}")("WideBandInverter", WideBandInverter()) is None
 
