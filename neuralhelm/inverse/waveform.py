@@ -10,8 +10,8 @@ import torch
 import torch.nn.functional as F
 from scipy.spatial import KDTree
 from sklearn.exceptions import ConvergenceWarning
-from tqdm.auto import tqdm
 
+from neuralhelm.jobs.progress import progress_bar
 from neuralhelm.linalg.inputs import Numbers, read_array, require_count, require_level
 
 # A relative squared misfit that the simulators themselves do not resolve.
@@ -95,7 +95,7 @@ def fit_waveforms(
         bar.set_postfix(misfit=f"{(total / len(stage)) ** 0.5:.3f}", refresh=False)
         return np.log(total) + penalty.item(), gradient[free] * steps
 
-    with tqdm(total=max_iter * len(bands), desc="Inverting", delay=1, disable=not verbose) as bar:
+    with progress_bar(total=max_iter * len(bands), desc="Inverting", verbose=verbose) as bar:
         for count in range(1, len(bands) + 1) if free.any() else ():
             best = scipy.optimize.minimize(
                 objective,

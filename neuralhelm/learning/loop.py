@@ -3,7 +3,6 @@
 import contextlib
 import math
 import signal
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -11,8 +10,8 @@ from typing import Any
 
 import torch
 from torch import nn
-from tqdm.auto import tqdm
 
+from neuralhelm.jobs.progress import progress_bar, say
 from neuralhelm.learning.checkpoint import Checkpoint, Progress
 from neuralhelm.learning.optimiser import Soap
 
@@ -58,9 +57,11 @@ def train(
         return max(used / limit if limit > 0 else 1.0 for used, limit in spent if limit is not None)
 
     if verbose and history:
-        tqdm.write(f"Resuming after step {len(history)}.", sys.stderr)
+        say(f"Resuming after step {len(history)}.")
     bar_format = "{desc} {percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
-    bar = tqdm(total=1.0, initial=min(share_done(), 1), desc="Training", disable=not verbose, bar_format=bar_format)
+    bar = progress_bar(
+        total=1.0, initial=min(share_done(), 1), desc="Training", delay=0, bar_format=bar_format, verbose=verbose
+    )
     with bar, torch.enable_grad():
         try:
             while (done := share_done()) < 1:
