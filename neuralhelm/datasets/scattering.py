@@ -11,8 +11,9 @@ import torch
 from neuralhelm.datasets.families import FAMILIES, PEAKS
 from neuralhelm.inverse.acquisition import Acquisition, read_acquisition
 from neuralhelm.inverse.simulation import SCHEMES, highest_contrast, require_resolved, simulate_scattering
-from neuralhelm.jobs.chunks import Folder, Output, fill_in_chunks, require_room
+from neuralhelm.jobs.chunks import fill_in_chunks, require_room
 from neuralhelm.jobs.files import PathLike
+from neuralhelm.jobs.folders import Folder, Output, locked_folder
 from neuralhelm.jobs.seeds import Seed, read_seed
 from neuralhelm.linalg.conversion import resolve_device
 from neuralhelm.linalg.inputs import require_choice, require_count, require_level
@@ -20,6 +21,8 @@ from neuralhelm.linalg.inputs import require_choice, require_count, require_leve
 # The bytes of data in a chunk: enough to keep every thread, or a GPU, busy.
 _CHUNK_BYTES = {"cpu": 10 * 2**20, "cuda": 2**28}
 _MOST_IN_A_CHUNK = {"cpu": 64, "cuda": 1024}
+# What single precision leaves of the data.
+_ACCURACY = 1e-4
 
 
 def make_scattering(
@@ -55,7 +58,7 @@ def make_scattering(
         Workers for joblib. On a CPU the data are the same for any number; one already uses all of torch's threads.
     path : folder, optional
         Write ``X.npy`` and ``y.npy`` there in chunks, and return them as read-only memory maps. The same call again
-        resumes, or returns what is complete.
+        resumes, or returns what is complete. A run waits for any other that is writing there.
     device : str or torch.device, default="auto"
     verbose : bool, default=True
         Whether to show a progress bar once a second has passed.
@@ -82,22 +85,34 @@ def make_scattering(
         "X": Output((n_samples, *acquisition.data_shape), np.complex64),
         "y": Output((n_samples, *acquisition.image_shape), np.float32),
     }
+    # What can be refused is, before a folder is made.
     folder = None if path is None else Folder(path)
     seed = read_seed(folder.settings.get("random_state") if folder and random_state is None else random_state)
     require_room(outputs, folder)
     _require_all_resolved(family, n_samples, seed, acquisition)
-    if folder:
-        settings = {"family": family, "n_samples": n_samples, "scheme": scheme, "blur": blur, "random_state": seed}
-        folder.claim(settings | {"acquisition": acquisition.to_json()}, outputs)
-    X, y = fill_in_chunks(
-        functools.partial(_make_samples, family, acquisition, scheme, blur, seed, device),
-        outputs,
-        chunk_size=min(math.ceil(_CHUNK_BYTES[kind] * n_samples / outputs["X"].nbytes), _MOST_IN_A_CHUNK[kind]),
-        n_jobs=n_jobs,
-        folder=folder,
-        progress={"desc": "Simulating", "unit": "sample", "disable": not verbose},
-    )
+    with locked_folder(path, verbose=verbose) as folder:
+        if folder:
+            if random_state is None:  # Another run may have begun the folder meanwhile.
+                seed = folder.settings.get("random_state", seed)
+            settings = {"family": family, "n_samples": n_samples, "scheme": scheme, "blur": blur, "random_state": seed}
+            folder.claim(settings | {"acquisition": _as_saved(acquisition, folder)}, outputs)
+        X, y = fill_in_chunks(
+            functools.partial(_make_samples, family, acquisition, scheme, blur, seed, device),
+            outputs,
+            chunk_size=min(math.ceil(_CHUNK_BYTES[kind] * n_samples / outputs["X"].nbytes), _MOST_IN_A_CHUNK[kind]),
+            n_jobs=n_jobs,
+            folder=folder,
+            accuracy=_ACCURACY,
+            unit="sample",
+            verbose=verbose,
+        )
     return X, y
+
+
+def _as_saved(acquisition: Acquisition, folder: Folder) -> str:
+    """Its JSON, in the folder's own words if they mean the same: another version may have written them."""
+    saved = folder.settings.get("acquisition")
+    return saved if saved and Acquisition.from_json(saved) == acquisition else acquisition.to_json()
 
 
 def _medium(family: str, seed: int, row: int, acquisition: Acquisition) -> np.ndarray:

@@ -13,14 +13,15 @@ import joblib
 import numpy as np
 import torch
 import torch.utils.checkpoint
-from tqdm.auto import tqdm
 
 from neuralhelm.forward.estimator import NeuralHelmholtzPreconditioner, check_options, solve_fields
 from neuralhelm.forward.points import Points
 from neuralhelm.forward.problem import HelmholtzProblem
 from neuralhelm.forward.solver import has_room_for_blocks, is_worth_factoring
-from neuralhelm.jobs.chunks import Folder, Output, fill_in_chunks
+from neuralhelm.jobs.chunks import fill_in_chunks
 from neuralhelm.jobs.files import PathLike
+from neuralhelm.jobs.folders import Output, locked_folder
+from neuralhelm.jobs.progress import progress_bar
 from neuralhelm.linalg.adjoint import solve_differentiably
 from neuralhelm.linalg.conversion import resolve_device
 from neuralhelm.linalg.cpu.simd import LANES
@@ -75,6 +76,7 @@ def simulate_survey(
         Workers for joblib, under any of its back ends. A run that autograd follows stays in this process.
     path : folder, optional
         Write ``data.npy`` there as it is made, and return it as a read-only memory map. The same call again resumes.
+        A run waits for any other that is writing there.
     device : str or torch.device, default="auto"
     verbose : bool, default=True
         Whether to show a progress bar once a second has passed.
@@ -104,7 +106,7 @@ def simulate_survey(
     if path is not None and (is_followed or factors.requires_grad):
         raise ValueError("path cannot be used with a tensor that requires a gradient, as a file keeps no history.")
     if is_followed:
-        bands = tqdm(range(survey.shape[0]), "Simulating", unit="frequency", delay=1, disable=not verbose)
+        bands = progress_bar(range(survey.shape[0]), desc="Simulating", unit="frequency", verbose=verbose)
         data = torch.stack([Band(survey, band).record() for band in bands]) * factors[:, :, None]
     elif factors.requires_grad:
         data = torch.from_numpy(_fill(survey, np.ones(factors.shape), n_jobs, None, verbose)) * factors[:, :, None]
@@ -262,21 +264,24 @@ def _fill(
 ) -> np.ndarray:
     survey, (bands, shots, _), workers = survey.without_history(), survey.shape, joblib.effective_n_jobs(n_jobs)
     size = min(math.ceil(shots / math.ceil(workers / bands)), _SOURCES_IN_A_REMOTE_CHUNK)
-    outputs, folder = {"data": Output(survey.shape, np.complex128)}, None if path is None else Folder(path)
-    if folder:
-        given = vars(survey) | survey.options | {"amplitudes": amplitudes, "rtol": survey.solving["rtol"]}
-        folder.claim(
-            {name: _fingerprint(each) for name, each in given.items() if name not in ("options", "solving")}, outputs
-        )
-    return fill_in_chunks(
-        _Chunks(survey, amplitudes, shots if workers == 1 else size),
-        outputs,
-        chunk_size=_SOURCES_IN_A_CHUNK if workers == 1 else size,
-        leading_axes=2,
-        n_jobs=n_jobs,
-        folder=folder,
-        progress={"desc": "Simulating", "unit": "source", "disable": not verbose},
-    )[0]
+    outputs = {"data": Output(survey.shape, np.complex128)}
+    with locked_folder(path, verbose=verbose) as folder:
+        if folder:
+            # Saved folders hold these names and values, so they must stay as they are.
+            given = vars(survey) | survey.options | {"amplitudes": amplitudes, "rtol": survey.solving["rtol"]}
+            settings = {name: _fingerprint(each) for name, each in given.items() if name not in ("options", "solving")}
+            folder.claim(settings, outputs)
+        return fill_in_chunks(
+            _Chunks(survey, amplitudes, shots if workers == 1 else size),
+            outputs,
+            chunk_size=_SOURCES_IN_A_CHUNK if workers == 1 else size,
+            leading_axes=2,
+            n_jobs=n_jobs,
+            folder=folder,
+            accuracy=survey.solving["rtol"],
+            unit="source",
+            verbose=verbose,
+        )[0]
 
 
 def _fingerprint(value: Any) -> Any:

@@ -1,101 +1,22 @@
 """Filling arrays chunk by chunk through joblib, in memory or in a folder from which a later run resumes."""
 
-import json
 import math
-import os
-import shutil
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import joblib
 import numpy as np
-from tqdm.auto import tqdm
 
-from neuralhelm.jobs.files import PathLike, replacing
+from neuralhelm.jobs.folders import RECORD as RECORD
+from neuralhelm.jobs.folders import Folder as Folder
+from neuralhelm.jobs.folders import Output
+from neuralhelm.jobs.progress import progress_bar
 from neuralhelm.linalg.memory import require_memory
 
-FORMAT_VERSION = 1
+Compute = Callable[[range], Sequence[np.ndarray]]
 
-RECORD = "progress.json"
-
-
-class Output(NamedTuple):
-    """An array to fill. All outputs of a job have the same leading axes."""
-
-    shape: tuple[int, ...]
-    dtype: type
-
-    @property
-    def nbytes(self) -> int:
-        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
-
-
-class Folder:
-    """``NAME.npy`` for each output, under another name until it is complete, and a record of the rows that are done."""
-
-    def __init__(self, path: PathLike) -> None:
-        self._path = Path(path)
-        self.settings: dict[str, Any] = {}
-        self.done = 0
-        if (self._path / RECORD).exists():
-            try:
-                record = json.loads((self._path / RECORD).read_bytes())
-                version = record["neuralhelm_format"]
-                if version == FORMAT_VERSION:
-                    self.settings, self.done = dict(record["settings"]), int(record["done"])
-            except (ValueError, KeyError, TypeError) as error:
-                raise ValueError(f"{self._name(RECORD)} is damaged, or is not neuralhelm's.") from error
-            if version != FORMAT_VERSION:
-                raise ValueError(f"{self._name(RECORD)} has format {version}; upgrade neuralhelm to read it.")
-
-    def claim(self, settings: Mapping[str, Any], outputs: Mapping[str, Output]) -> None:
-        """Refuse a folder that holds anything which this job would overwrite."""
-        wanted = json.loads(json.dumps(settings))
-        if self.settings and self.settings != wanted:
-            different = sorted(key for key in wanted | self.settings if wanted.get(key) != self.settings.get(key))
-            raise ValueError(
-                f"{self._name('')} holds data made with another {' and '.join(different)}. Name another folder, or "
-                "delete this one."
-            )
-        if not self.settings and (taken := [name for name in outputs if self._file(name).exists()]):
-            raise FileExistsError(f"{self._name(f'{taken[0]}.npy')} exists and is not this job's. Name another folder.")
-        self._path.mkdir(parents=True, exist_ok=True)
-        self.settings = wanted
-
-    def require_room(self, needed: int) -> None:
-        existing = next(place for place in (self._path, *self._path.absolute().parents) if place.exists())
-        if not self.done and needed > (free := shutil.disk_usage(existing).free):
-            raise OSError(f"The data need {needed / 1e9:.3g} GB, but {self._name('')} has {free / 1e9:.3g} GB free.")
-
-    def open(self, name: str, output: Output, *, complete: bool) -> np.memmap:
-        partial, final = self._file(name, ".partial"), self._file(name)
-        if complete and partial.exists():
-            partial.replace(final)
-        file = final if complete else partial
-        if not self.done:
-            return np.lib.format.open_memmap(file, "w+", output.dtype, output.shape)
-        damaged = ValueError(f"{self._name(file.name)} is missing or damaged. Delete the folder to start again.")
-        try:
-            # Read-only first, since a writable map would pad a short file with zeros.
-            array = np.lib.format.open_memmap(file, "r")
-        except (ValueError, FileNotFoundError) as error:
-            raise damaged from error
-        if (array.shape, array.dtype) != output:
-            raise damaged
-        return array if complete else np.lib.format.open_memmap(file, "r+")
-
-    def record(self, done: int) -> None:
-        with replacing(self._path / RECORD) as file:
-            record = {"neuralhelm_format": FORMAT_VERSION, "done": done, "settings": self.settings}
-            file.write(json.dumps(record).encode())
-        self.done = done
-
-    def _file(self, name: str, suffix: str = "") -> Path:
-        return self._path / f"{name}.npy{suffix}"
-
-    def _name(self, file: str) -> str:
-        return repr(os.fspath(self._path / file))
+_ROWS_COMPARED = 4
 
 
 def require_room(outputs: Mapping[str, Output], folder: Folder | None) -> None:
@@ -107,48 +28,79 @@ def require_room(outputs: Mapping[str, Output], folder: Folder | None) -> None:
 
 
 def fill_in_chunks(
-    compute: Callable[[range], Sequence[np.ndarray]],
+    compute: Compute,
     outputs: Mapping[str, Output],
     *,
     chunk_size: int,
     leading_axes: int = 1,
     n_jobs: int | None,
     folder: Folder | None,
-    progress: Mapping[str, Any],
-) -> list[np.ndarray]:
-    """The outputs, whose rows come from ``compute(rows)``. From a claimed `folder` they are read-only memory maps.
+    accuracy: float,
+    unit: str,
+    verbose: bool,
+) -> Sequence[np.ndarray]:
+    """The outputs, whose rows come from ``compute(rows)``. From a locked and claimed `folder` they are read-only maps.
 
-    Rows count through the `leading_axes`, and a chunk lies along the last of them. `progress` is for the progress bar.
+    Rows count through the `leading_axes`, and a chunk lies along the last of them. Those that another version left in
+    the folder are kept if this one gives the same within `accuracy`, a relative error. `unit` names a row.
     """
     lengths = next(iter(outputs.values())).shape[:leading_axes]
-    total, period, first = math.prod(lengths), lengths[-1], folder.done if folder else 0
-    arrays: list[Any] = []
+    total, period = math.prod(lengths), lengths[-1]
+    if folder and folder.done < total:
+        _keep_only_what_matches(folder, compute, lengths, accuracy, n_jobs)
     require_room(outputs, folder)
-    if folder is None:
-        arrays = [np.empty(*output) for output in outputs.values()]
-    elif first < total:
-        arrays = [folder.open(name, output, complete=False) for name, output in outputs.items()]
+    first = folder.done if folder else 0
+    arrays: list[np.ndarray] = [] if folder else [np.empty(*output) for output in outputs.values()]
     chunks = [
         range(start, min(start + chunk_size, end))
         for end in range(period, total + 1, period)
         for start in range(max(first, end - period), end, chunk_size)
     ]
-    with tqdm(total=total, initial=first, delay=1, **progress) as bar:
+    with progress_bar(total=total, initial=first, desc="Simulating", unit=unit, verbose=verbose) as bar:
         for rows, parts in zip(chunks, _in_order(compute, chunks, n_jobs), strict=True):
-            for index, part in enumerate(parts):
-                arrays[index].reshape(total, *part.shape[1:])[rows.start : rows.stop] = part
-                if folder:
-                    arrays[index].flush()
             if folder:
-                folder.record(rows.stop)
+                folder.append(parts)
+            else:
+                for array, part in zip(arrays, parts, strict=True):
+                    _rows_of(array, lengths, rows)[:] = part
             bar.update(len(rows))
-    if folder is None:
-        return arrays
-    arrays.clear()  # Windows renames no file that is mapped.
-    return [folder.open(name, output, complete=True) for name, output in outputs.items()]
+    return folder.complete_arrays() if folder else arrays
 
 
-def _in_order(compute: Callable[[range], Any], chunks: list[range], n_jobs: int | None) -> Iterator[Any]:
+def _rows_of(array: np.ndarray, lengths: tuple[int, ...], rows: range) -> np.ndarray:
+    return array.reshape(-1, *array.shape[len(lengths) :])[rows.start : rows.stop]
+
+
+def _keep_only_what_matches(
+    folder: Folder, compute: Compute, lengths: tuple[int, ...], accuracy: float, n_jobs: int | None
+) -> None:
+    """If other code made the finished rows, make some again: the last few of each run along the last leading axis."""
+    if not folder.is_from_other_code:
+        return
+    runs = [range(start, min(start + lengths[-1], folder.done)) for start in range(0, folder.done, lengths[-1])]
+    samples = [run[-_ROWS_COMPARED:] for run in runs]
+    # Copies, as Windows renames no file that is mapped.
+    saved = [[_rows_of(array, lengths, rows).copy() for array in folder.partial_arrays()] for rows in samples]
+    differences = [
+        _difference(old, new)
+        for olds, news in zip(saved, _in_order(compute, samples, n_jobs), strict=True)
+        for old, new in zip(olds, news, strict=True)
+    ]
+    if max(differences) > accuracy:
+        warnings.warn(
+            f"Another version of neuralhelm began this folder, and its data differ from this one's by "
+            f"{max(differences):.1g} of their size. They are now in {folder.set_aside()}, and this run starts again.",
+            stacklevel=2,
+        )
+
+
+def _difference(old: np.ndarray, new: np.ndarray) -> float:
+    """Relative to the larger. NaN marks what is not measured."""
+    old, new = np.nan_to_num(old), np.nan_to_num(new)
+    return float(abs(old - new).max() / (max(abs(old).max(), abs(new).max()) or 1))
+
+
+def _in_order(compute: Compute, chunks: list[range], n_jobs: int | None) -> Iterator[Any]:
     task = joblib.delayed(compute)
     if joblib.parallel.get_active_backend()[0].supports_return_generator:
         yield from joblib.Parallel(n_jobs, return_as="generator")(map(task, chunks))
