@@ -110,11 +110,13 @@ class Discretisation:
                 if end.kind == "sommerfeld" and 0 <= line < diagonal.shape[dim]:
                     step = self.scheme.phase_step(_shifted(k_squared).select(dim, line).sqrt() * axis.spacing)
                     flux = -1j * step.sin() * _shifted(terms.along[dim]).select(dim, line)
+                    if terms.scale is not None:
+                        flux = flux * _shifted(terms.scale).select(dim, line).square()
                     diagonal.select(dim, line).add_(flux / axis.cell_lengths()[node])
 
 
 def unweighted(fields: torch.Tensor, weights: Stencil) -> torch.Tensor:
-    """Undo the weights. On waves they are within 12 % of the identity, so each step gains about a digit or more."""
+    """Undo the weights. On waves they are near the identity, so each step gains about a digit or more."""
     solution = fields
     for _ in range(4):
         solution = solution + weights.apply(solution, base=fields, sign=-1)
@@ -164,4 +166,9 @@ def flux_planes(
             planes[dz, 0] -= corner
             planes[0, dx] -= corner
             diagonal += corner
-    return planes | {(0, 0): diagonal}
+    planes[0, 0] = diagonal
+    if terms.scale is not None:
+        own = _shifted(terms.scale)
+        for offset, plane in planes.items():
+            plane *= own * _shifted(terms.scale, offset)
+    return planes

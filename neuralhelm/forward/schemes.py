@@ -3,8 +3,12 @@
 With S minus the second difference along an axis, whose symbol is 4 sin^2(theta / 2), a scheme is a matrix
 ``A = az Sz + ax Sx + b Sz Sx - k^2`` and weights ``W = 1 + wz Sz + wx Sx + w Sz Sx``. The field of a source f is
 ``W A^-1 W f``: A sets the speed of the waves and W their amplitude. Weighting both sides alike keeps reciprocity.
+
+On waves, W is nearly one number, its gain g. The accurate scheme moves that into the matrix, as ``A / g^2`` and
+``W / g``, so that a source or a solution that misses W has nearly the right amplitude too.
 """
 
+import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -18,11 +22,15 @@ _TAYLOR_TERMS = 6
 
 
 class Terms(NamedTuple):
-    """The coefficients of Sz and Sx, of the identity and of Sz Sx, at each node."""
+    """The coefficients of Sz and Sx, of the identity and of Sz Sx, at each node.
+
+    `scale` multiplies both the node's row and its column.
+    """
 
     along: tuple[torch.Tensor, torch.Tensor]
     identity: torch.Tensor
     cross: torch.Tensor | None = None
+    scale: torch.Tensor | None = None
 
 
 @dataclass(frozen=True)
@@ -101,17 +109,18 @@ class Accurate(Scheme):
     min_points_per_wavelength = 4
 
     def matrix(self, k_squared: torch.Tensor) -> Terms:
-        coarser = max(self.spacing)
-        dz, dx = (h / coarser for h in self.spacing)
-        along_z, along_x = (_evaluate(_axis_coefficient, k_squared, h, unit=h**-2) for h in self.spacing)
-        cross = _evaluate(lambda k: k**2 * _cross_coefficient(k * dz, k * dx), k_squared, coarser, unit=coarser**-2)
-        return Terms((along_z, along_x), -k_squared, cross)
+        dz, dx = self.spacing
+        along = {h: _evaluate(_axis_coefficient, k_squared, h, unit=h**-2) for h in {dz, dx}}
+        cross = _evaluate(_cross_term, k_squared, dz, dx, unit=max(dz, dx) ** -2)
+        return Terms((along[dz], along[dx]), -k_squared, cross, _evaluate(_inverse_gain, k_squared, dz, dx))
 
     def weights(self, k_squared: torch.Tensor) -> Terms:
-        along_z, along_x = (_evaluate(_axis_weight, k_squared, h) for h in self.spacing)
+        dz, dx = self.spacing
+        scale = _evaluate(_inverse_gain, k_squared, dz, dx)
+        along = {h: scale * _evaluate(_axis_weight, k_squared, h) for h in {dz, dx}}
         # That of a square cell of equal area. The exact weight grows without bound as a cell flattens.
-        cross = _evaluate(_cross_weight, k_squared, math.sqrt(math.prod(self.spacing)))
-        return Terms((along_z, along_x), torch.ones_like(k_squared), cross)
+        cross = _evaluate(_cross_weight, k_squared, math.sqrt(dz * dx))
+        return Terms((along[dz], along[dx]), scale, scale * cross)
 
     def phase_step(self, kh: torch.Tensor) -> torch.Tensor:
         return kh
@@ -135,6 +144,11 @@ def _cross_coefficient(k_dz: np.ndarray, k_dx: np.ndarray) -> np.ndarray:
     return (1 - sz / _symbol(k_dz) - sx / _symbol(k_dx)) / (sz * sx)
 
 
+def _cross_term(k_dz: np.ndarray, k_dx: np.ndarray) -> np.ndarray:
+    """b times the square of the larger spacing."""
+    return np.where(abs(k_dz) > abs(k_dx), k_dz, k_dx) ** 2 * _cross_coefficient(k_dz, k_dx)
+
+
 def _axis_weight(kh: np.ndarray) -> np.ndarray:
     """wz or wx. A wave's amplitude is inverse to the slope of A's symbol, so W^2 is that slope over the exact 2 k."""
     slope = kh * np.sin(kh) / _symbol(kh)
@@ -149,18 +163,30 @@ def _cross_weight(kh: np.ndarray) -> np.ndarray:
     return (np.sqrt(slope) - 1 - 2 * _axis_weight(kh) * s) / s**2
 
 
-def _evaluate(
-    function: Callable[[np.ndarray], np.ndarray], k_squared: torch.Tensor, h: float, *, unit: float = 1
-) -> torch.Tensor:
-    """``unit * function(k h)`` for an even function, through its Taylor series in (k h)^2.
+def _inverse_gain(k_dz: np.ndarray, k_dx: np.ndarray) -> np.ndarray:
+    """1 / g, where g is what W multiplies a wave by, averaged over the two axes and the two diagonals."""
+    wz, wx, w = _axis_weight(k_dz), _axis_weight(k_dx), _cross_weight(np.sqrt(k_dz * k_dx))
+    sz, sx = _symbol(k_dz / np.sqrt(2)), _symbol(k_dx / np.sqrt(2))
+    return 1 / (1 + (wz * _symbol(k_dz) + wx * _symbol(k_dx)) / 4 + (wz * sz + wx * sx + w * sz * sx) / 2)
 
-    The closed forms are 0 / 0 on a fine grid and slow for a complex k. Their series is neither, and is the Fourier
-    transform of their values on the unit circle.
+
+def _evaluate(
+    function: Callable[..., np.ndarray], k_squared: torch.Tensor, *spacings: float, unit: float = 1
+) -> torch.Tensor:
+    """``unit * function(k h, ...)`` for each h of `spacings` and an even function, through its Taylor series.
+
+    The closed forms are 0 / 0 on a fine grid and slow for a complex k. Their series is neither.
     """
-    circle = np.exp(1j * np.pi * np.arange(16) / 16)
-    series = torch.from_numpy(unit * np.fft.fft(function(circle), norm="forward").real[:_TAYLOR_TERMS])
-    series = series.to(k_squared.device)
-    kh_squared, value = k_squared * h**2, series[-1]
-    for coefficient in series[:-1].flip(0):
+    largest = max(spacings)
+    series = unit * _series(function, *(h / largest for h in spacings))
+    kh_squared, (value, *lower) = k_squared * largest**2, torch.from_numpy(series).to(k_squared.device)
+    for coefficient in lower:
         value = torch.addcmul(coefficient, value, kh_squared)
     return value
+
+
+@functools.lru_cache(maxsize=64)
+def _series(function: Callable[..., np.ndarray], *shares: float) -> np.ndarray:
+    """The coefficients in (k h)^2, highest first: the Fourier transform of the values on the unit circle."""
+    circle = np.exp(1j * np.pi * np.arange(16) / 16)
+    return np.fft.fft(function(*(share * circle for share in shares)), norm="forward").real[_TAYLOR_TERMS - 1 :: -1]

@@ -103,3 +103,15 @@ def test_very_fine_grid_gives_the_compact_fourth_order_scheme():
 def test_weights_stay_bounded_in_flat_cells():
     problem = uniform((3, 3), spacing=(1e-12, 0.1), boundary="periodic")
     assert abs(problem.source(np.eye(3))).max() < 1
+
+
+@pytest.mark.parametrize(("points", "options"), [(4, {}), (6, {}), (4, {"quality": 30})])
+def test_a_source_built_by_hand_and_a_solution_sliced_by_hand_are_right(points, options):
+    side = 16 * points + 1
+    problem = uniform((side, side), points, **options)
+    b = np.zeros(problem.grid_shape)
+    b[len(b) // 2, len(b) // 2] = points**2
+    layer = (len(b) - side) // 2
+    u = solve(problem, b.ravel()).reshape(b.shape)[layer:-layer, layer:-layer]
+    far, k = distance(nodes(problem), (8, 8)) >= 1, K * (1 + 0.5j / options.get("quality", np.inf))
+    assert abs(u[far] / green(nodes(problem)[far], (8, 8), k) - 1).max() < 0.02
