@@ -27,6 +27,9 @@ SPONGE_WAVELENGTHS = 2.5
 # A layer changes with the speed only in steps, so that gradients need not follow it. This keeps a sponge's steps off
 # round numbers.
 _SLACK = 0.03
+# Beyond this many nodes in a wavelength, a PML's first cell is so long that it spoils the field by 0.5 %. The limit
+# goes with the cube of the layer's width. A layer that the user keeps thin has given up some accuracy already.
+_FINEST_GRID, _FINEST_GRID_IF_THIN = 1e4, 1e3
 # No machine holds a layer this wide. Stopping here keeps the count finite for the check on memory.
 _WIDEST = 10**15
 
@@ -161,6 +164,7 @@ def _build_end(side: str, kind: str, wavelength: float, edge_length: float, laye
     if kind == "sponge":
         return End(side, kind, math.ceil(min(layer_width or max(1, SPONGE_WAVELENGTHS * wavelength - _SLACK), _WIDEST)))
     width = math.ceil(min(layer_width or _growth(wavelength, edge_length) * (PML_NODES + 1) - 1, _WIDEST))
+    _require_gentle_stretch(side, wavelength, width)
     wavelength = _on_ladder(wavelength)
     # A layer that the user keeps thin cannot take more decay without reflecting it.
     cells = width + 1
@@ -171,6 +175,17 @@ def _build_end(side: str, kind: str, wavelength: float, edge_length: float, laye
         max(growth * PML_WAVELENGTHS * wavelength - cells, 0), growth * PML_DECAY * wavelength / (4 * math.pi)
     )
     return End(side, kind, width, 3 * added_cells / cells)
+
+
+def _require_gentle_stretch(side: str, wavelength: float, width: int) -> None:
+    limit = max(_FINEST_GRID * ((width + 1) / (PML_NODES + 1)) ** 3, _FINEST_GRID_IF_THIN)
+    if limit * (1 + 1e-6) < wavelength < math.inf:
+        needed = math.ceil(min((PML_NODES + 1) * (wavelength / _FINEST_GRID) ** (1 / 3), _WIDEST)) - 1
+        raise ValueError(
+            f"The grid is too fine: a wavelength spans {wavelength:.3g} nodes on the {side} side, and a PML of {width} "
+            f"nodes is accurate up to {limit:.3g}. Check that speed, frequency and spacing share their units. If they "
+            f"do, use a layer_width of at least {needed}."
+        )
 
 
 def _growth(wavelength: float, edge_length: float) -> float:

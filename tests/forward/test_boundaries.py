@@ -126,3 +126,14 @@ def test_layer_serves_the_whole_length_of_its_edge(points_per_wavelength, wavele
     source, receiver = (3 / points_per_wavelength,) * 2, (0.0, wavelengths)[order]
     field = problem.sample(solve(problem, problem.point_source(source)), receiver)
     assert abs(field / green(receiver, source) - 1) < 1e-2
+
+
+@pytest.mark.parametrize(("points", "width"), [(1e4, None), (1e5, 53), (1e6, 116)])
+def test_the_finest_grid_that_a_pml_takes_is_accurate(points, width):
+    problem = uniform((21, 21), points, layer_width=width)
+    source, far = (2 / points, 2 / points), nodes(problem)[10:]
+    field = problem.field(solve(problem, problem.point_source(source)))[10:]
+    assert abs(field / green(far, source) - 1).max() < 1e-2
+    if width:
+        with pytest.raises(ValueError, match=f"too fine.*share their units.*at least {width}\\."):
+            uniform((21, 21), points)
