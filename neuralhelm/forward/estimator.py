@@ -2,7 +2,6 @@
 
 import dataclasses
 import numbers
-import sys
 import warnings
 from collections.abc import Iterator
 from typing import Any, Self
@@ -14,7 +13,6 @@ from scipy.linalg import LinAlgWarning
 from scipy.sparse.linalg import LinearOperator
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
-from tqdm.auto import tqdm
 
 from neuralhelm.forward.methods import Kind
 from neuralhelm.forward.networks import LEARNED_ARCHITECTURES, TWO_GRID, Network, load_weights, network_from
@@ -22,6 +20,7 @@ from neuralhelm.forward.problem import HelmholtzProblem
 from neuralhelm.forward.result import SolveResult
 from neuralhelm.forward.solver import Request, Solver, has_room_for_blocks
 from neuralhelm.jobs.files import PathLike
+from neuralhelm.jobs.progress import progress_bar, say
 from neuralhelm.learning.weights import WeightFile
 from neuralhelm.linalg.adjoint import solve_differentiably
 from neuralhelm.linalg.conversion import Columns, resolve_device
@@ -169,7 +168,7 @@ class NeuralHelmholtzPreconditioner(BaseEstimator):
         if self._solver.is_singular:
             warnings.warn(f"{_SINGULAR} Only a b in its range can be solved for.", LinAlgWarning, stacklevel=2)
         if self.verbose:
-            tqdm.write(self._summary(), sys.stderr)
+            say(self._summary())
         return self
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -265,9 +264,10 @@ class NeuralHelmholtzPreconditioner(BaseEstimator):
         def turn(fields: torch.Tensor) -> torch.Tensor:
             return fields.conj_physical() if trans == "H" else fields
 
-        def solutions(bar: tqdm) -> Iterator[torch.Tensor]:
+        def solutions(bar: Any) -> Iterator[torch.Tensor]:
             def report(residual: float) -> None:
-                bar.set_postfix(residual=f"{residual:.1e}")
+                bar.set_postfix(residual=f"{residual:.1e}", refresh=False)
+                bar.update(0)
 
             for group in sources.groups():
                 device = solver.method.device
@@ -290,9 +290,12 @@ class NeuralHelmholtzPreconditioner(BaseEstimator):
                 bar.update(len(rhs))
                 yield turn(rescaled(outcome.x, to_user))
 
-        with tqdm(total=sources.count, desc="Solving", unit="source", disable=not self.verbose) as bar, recycling():
+        with (
+            progress_bar(total=sources.count, desc="Solving", unit="source", delay=0, verbose=self.verbose) as bar,
+            recycling(),
+        ):
             x = sources.gather(solutions(bar))
-        return SolveResult.of(x, histories, rtol, _advice(solver, endings))
+        return SolveResult.of(x, histories, rtol, _advice(solver, endings), Ending.CONVERGED_WITH_EVEN_ROWS in endings)
 
     def _solve_differentiably(self, b: Any, x0: Any, rtol: float | None, trans: str) -> torch.Tensor:
         require_choice(trans, "trans", _TRANSPOSES)
@@ -378,7 +381,7 @@ def read_system(A: Any, grid_shape: Any) -> System:
 
 
 def _advice(solver: Solver, endings: set[Ending]) -> str | None:
-    if endings <= {Ending.CONVERGED}:
+    if endings <= {Ending.CONVERGED, Ending.CONVERGED_WITH_EVEN_ROWS}:
         return None
     if solver.is_singular:
         return f"{_SINGULAR} Add absorption or a boundary that fixes the field."

@@ -10,8 +10,9 @@ import numpy as np
 class SolveResult:
     """The outcome of `NeuralHelmholtzPreconditioner.solve_with_info`.
 
-    Residuals are ``|b - A x| / |b|`` in the matrix's own row scaling. With several right-hand sides, all but
-    `x` and the last two attributes describe the worst of them.
+    Residuals are ``|b - A x| / |b|`` in the matrix's own row scaling or, where rounding bars the tolerance in that,
+    with rows of equal size; `message` then says so. With several right-hand sides, all but `x` and the last two
+    attributes describe the worst of them.
 
     Attributes
     ----------
@@ -42,7 +43,9 @@ class SolveResult:
     column_residuals: np.ndarray = field(repr=False)
 
     @classmethod
-    def of(cls, x: Any, histories: list[list[float]], rtol: float, advice: str | None) -> "SolveResult":
+    def of(
+        cls, x: Any, histories: list[list[float]], rtol: float, advice: str | None, with_even_rows: bool
+    ) -> "SolveResult":
         """Sum up the history of each right-hand side. `advice` explains a miss, and is None after none."""
         counts = np.array([len(history) - 1 for history in histories], int)
         iterations = int(counts.max(initial=0))
@@ -51,6 +54,8 @@ class SolveResult:
         worst = table.max(0, initial=0)
         residual = float(worst[-1])
         state = f"a relative residual of {residual:.2g} after {iterations} iteration{'s' * (iterations != 1)}"
+        if with_even_rows:
+            state += ", with rows of equal size, since rounding in the largest rows exceeds the tolerance"
         if advice is not None and residual <= rtol:
             state += ", which hides that of the matrix's smaller rows"
         message = f"Converged: {state}." if advice is None else f"Not converged: {state}, for rtol={rtol:g}. {advice}"

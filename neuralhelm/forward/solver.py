@@ -16,12 +16,12 @@ from neuralhelm.forward.methods import Kind, Method, Repeated, UnsuitableError, 
 from neuralhelm.forward.networks import TWO_GRID
 from neuralhelm.learning.weights import WeightFile
 from neuralhelm.linalg.conversion import resolve_device
+from neuralhelm.linalg.equilibration import solve_in_both_scalings
 from neuralhelm.linalg.krylov import Ending, Outcome, solve_iteratively
 from neuralhelm.linalg.memory import available_bytes, empty, recycling, require_memory
 from neuralhelm.linalg.operator import InverseOperator
 from neuralhelm.linalg.stencil import Stencil
 from neuralhelm.linalg.system import System
-from neuralhelm.linalg.vectors import normalised, rescaled
 
 # Up to this many unknowns, or this narrow, factoring costs no more than setting up the cycle.
 _SMALL, _NARROW = 200 * 200, 128
@@ -124,7 +124,9 @@ class Solver:
                 report=report,
             )
             guess = None if x0 is None else x0.to(method.device)
-            later = _solve_in_both_scalings(iterate, method, b.to(method.device), guess)
+            matrix = method.transposed_matrix if transposed else method.matrix
+            even = method.transposed_with_even_rows if transposed else method.with_even_rows
+            later = solve_in_both_scalings(iterate, (matrix, method.inverse), even, b.to(method.device), guess)
             outcome = outcome.continued_by(later) if outcome else later
             if not (is_watched and _has_failed(outcome) and outcome.iterations < max_iter):
                 return outcome
@@ -223,24 +225,6 @@ class Solver:
             matrix, inverse, noise.to(method.device), rtol=rtol, max_iter=max_iter, is_exact=is_exact
         )
         return outcome.histories[0][-1]
-
-
-def _solve_in_both_scalings(
-    iterate: partial[Outcome], method: Method, b: torch.Tensor, x0: torch.Tensor | None
-) -> Outcome:
-    """Meet the tolerance in the user's scaling of the rows and, first, with even rows if that is far from it."""
-    transposed = iterate.keywords["transposed"]
-    matrix = method.transposed_matrix if transposed else method.matrix
-    even = method.transposed_with_even_rows if transposed else method.with_even_rows
-    if even is None:
-        return iterate(matrix, method.inverse, b, x0)
-    even_b, sizes = normalised(even[0].weights.apply(b), "b")
-    first = iterate(*even, even_b, None if x0 is None else rescaled(x0, 1 / sizes))
-    is_done = [ending in (Ending.CONVERGED, Ending.AT_ROUNDING_LEVEL) for ending in first.endings]
-    left = (iterate.keywords["max_iter"] - first.iterations) * all(is_done)
-    both = first.continued_by(iterate(matrix, method.inverse, b, rescaled(first.x, sizes), max_iter=left))
-    endings = [last if done else early for done, early, last in zip(is_done, first.endings, both.endings, strict=True)]
-    return Outcome(both.x, endings, both.histories)
 
 
 def _has_failed(outcome: Outcome) -> bool:

@@ -1,19 +1,24 @@
 """Seeing a system with rows of equal size.
 
 Where a few rows are far larger than the rest, as when boundary values are imposed by a penalty, they make up all of the
-residual's norm. A small residual then says nothing about the other nodes.
+residual's norm. A small residual then says nothing about the other nodes. And where the large rows have a small
+right-hand side, as beside rows of the identity, their rounding alone can exceed any tolerance.
 """
 
 import functools
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 
-from neuralhelm.linalg.krylov import Inverse, Matrix
+from neuralhelm.linalg.krylov import Ending, Inverse, Matrix, Outcome
 from neuralhelm.linalg.stencil import Stencil
 from neuralhelm.linalg.system import SparseMatrix, row_sizes
+from neuralhelm.linalg.vectors import normalised, norms, rescaled
 
 _UNEVEN = 1e3
+# The least residual that a solver can reach is within this factor of the estimate of rounding, either way.
+_ROUNDING_MARGIN = 30
 
 
 @dataclass(frozen=True)
@@ -59,6 +64,40 @@ def evened(matrix: Stencil | SparseMatrix, inverse: Inverse) -> tuple[EvenMatrix
     sizes = torch.where(sizes > 0, sizes, 1)
     down, up = (Stencil.from_diagonal(values.to(torch.complex128)) for values in (1 / sizes, sizes))
     return EvenMatrix(matrix, down), EvenInverse(inverse, up)
+
+
+def solve_in_both_scalings(
+    iterate: functools.partial[Outcome],
+    given: tuple[Matrix, Inverse],
+    even: tuple[EvenMatrix, EvenInverse] | None,
+    b: torch.Tensor,
+    x0: torch.Tensor | None,
+) -> Outcome:
+    """Meet the tolerance with even rows, if there are such, then in the user's scaling unless rounding bars that."""
+    if even is None:
+        return iterate(*given, b, x0)
+    even_b, sizes = normalised(even[0].weights.apply(b), "b")
+    first = iterate(*even, even_b, None if x0 is None else rescaled(x0, 1 / sizes))
+    x, rtol = rescaled(first.x, sizes), iterate.keywords["rtol"]
+    rounding = _rounding_of_residual(given[0], x) / np.maximum(norms(b), np.finfo(float).tiny)
+    is_done = [ending in (Ending.CONVERGED, Ending.AT_ROUNDING_LEVEL) for ending in first.endings]
+    has_hope = all(is_done) and (rounding < _ROUNDING_MARGIN * rtol).any()
+    both = first.continued_by(
+        iterate(*given, b, x, max_iter=(iterate.keywords["max_iter"] - first.iterations) * has_hope)
+    )
+    for system, early in enumerate(first.endings):
+        if not is_done[system]:
+            both.endings[system] = early
+        if both.endings[system] is not Ending.CONVERGED and _ROUNDING_MARGIN * rounding[system] > rtol:
+            both.x[system], both.histories[system] = x[system], first.histories[system]
+            both.endings[system] = Ending.CONVERGED_WITH_EVEN_ROWS if early is Ending.CONVERGED else early
+    return both
+
+
+def _rounding_of_residual(matrix: Matrix, x: torch.Tensor) -> np.ndarray:
+    """How much ``A x`` changes when each entry of x moves by its last bit."""
+    signs = torch.from_numpy(2 * np.random.default_rng(0).integers(2, size=x.shape[1:], dtype=np.int8) - 1)
+    return np.finfo(float).eps * norms(matrix.apply(x * signs.to(x.device)))
 
 
 def _size(values: torch.Tensor) -> torch.Tensor:

@@ -41,6 +41,8 @@ class Inverse(Protocol):
 
 class Ending(enum.Enum):
     CONVERGED = enum.auto()
+    # Never the loop's own verdict: see `equilibration.solve_in_both_scalings`.
+    CONVERGED_WITH_EVEN_ROWS = enum.auto()
     OUT_OF_ITERATIONS = enum.auto()
     STALLED = enum.auto()
     AT_ROUNDING_LEVEL = enum.auto()

@@ -168,3 +168,21 @@ def test_the_rounding_level_is_no_stall(convention, rtol):
     precond = fitted(helmholtz(convention, (200, 211)))
     assert precond.solve_with_info(np.ones(200 * 211), rtol=rtol).residual < 1e-12
     assert precond.architecture_ == "two-grid"
+
+
+@pytest.mark.parametrize("side", [40, 211])
+@pytest.mark.parametrize("h", [1e-2, 1e-4, 1e-6, 1e-9])
+def test_rows_of_the_identity_beside_far_larger_rows(side, h):
+    outer, waves = outer_nodes((side, side)), helmholtz("sponge", (side, side))
+    waves = sp.diags_array(1 - outer) @ waves / abs(waves).max()
+    A, b = waves / h**2 + sp.diags_array(outer), np.column_stack([outer, (1 - outer) / h**2])
+    exact = splu((waves + sp.diags_array(outer)).tocsc()).solve(np.column_stack([outer, 1 - outer]) + 0j)
+    precond = fitted(A)
+    chosen, result = precond.reason_, precond.solve_with_info(b)
+    assert result.converged
+    assert result.residual <= 1e-7
+    assert max(map(distance, result.x.T, exact.T)) < 1e-5
+    assert precond.reason_ == chosen
+    own_residual = np.linalg.norm(A @ result.x[:, 0] - outer) / np.linalg.norm(outer)
+    assert ("rows of equal size" in result.message) == (own_residual > 1e-7)
+    assert not precond.solve_with_info(b, rtol=1e-18).converged
