@@ -7,7 +7,7 @@ import torch
 
 from neuralhelm.forward.assembly import Discretisation
 from neuralhelm.forward.boundaries import Axes, Axis
-from neuralhelm.linalg.inputs import Numbers, read_finite
+from neuralhelm.linalg.inputs import Numbers, read_finite, refuse_gradient
 from neuralhelm.linalg.stencil import Stencil
 
 # Lagrange interpolation on these nodes around a cell is a sinc in a binomial window. It is exact on a node, and unlike
@@ -29,6 +29,7 @@ class Points:
     @classmethod
     def read(cls, positions: Numbers, axes: Axes, name: str = "positions") -> "Points":
         """Check the user's (z, x) positions."""
+        refuse_gradient(positions, name)
         array = read_finite(positions, name)
         if array.ndim not in (1, 2) or array.shape[-1] != 2:
             raise ValueError(f"{name} must be one (z, x) pair or have shape (k, 2); got shape {array.shape}.")
@@ -76,14 +77,15 @@ class Points:
             sources.index_put_((source, rows, columns), plane[rows, columns] * values, accumulate=True)
         return sources
 
-    def refuse_free_surfaces(self, axes: Axes, name: str = "positions") -> None:
+    def refuse_free_surfaces(self, axes: Axes, name: str = "positions", role: str = "source") -> None:
+        consequence = {"source": "a source sends out nothing", "receiver": "a receiver records nothing"}[role]
         for axis, coordinates in zip(axes, self.coordinates.T, strict=True):
             for end, edge in zip(axis.ends, (0, axis.model_size - 1), strict=True):
                 if end.kind == "free" and (on_surface := coordinates == edge).any():
                     position = self.coordinates[on_surface][0] * [axes[0].spacing, axes[1].spacing]
                     raise ValueError(
-                        f"{name} must put each source off the free surface, where the pressure is zero by "
-                        f"definition and a source sends out nothing; got ({position[0]:.10g}, {position[1]:.10g}), on "
+                        f"{name} must put each {role} off the free surface, where the pressure is zero by "
+                        f"definition and {consequence}; got ({position[0]:.10g}, {position[1]:.10g}), on "
                         f"the {end.side} side. Move it into the model."
                     )
 

@@ -18,9 +18,11 @@ from neuralhelm.forward.schemes import SCHEMES
 from neuralhelm.linalg.inputs import (
     Numbers,
     as_pair,
+    device_of_tracked,
     read_array,
     read_finite,
     read_positive,
+    refuse_gradient,
     require_choice,
     with_history,
 )
@@ -39,7 +41,7 @@ class HelmholtzProblem:
 
     Arrays are (z, x), and positions are ``(z, x)`` in the units of `spacing`, from the model's first node. Absorbing
     layers are added outside the model and continue its edge values. Arguments may be lists, arrays or tensors of any
-    real type, and are copied. Results are NumPy arrays, or CPU tensors if an input requires a gradient.
+    real type, and are copied. Results are NumPy arrays or, if an input requires a gradient, tensors on its device.
 
     Parameters
     ----------
@@ -69,7 +71,7 @@ class HelmholtzProblem:
     Raises
     ------
     ValueError
-        For a bad argument, or a grid too coarse for the frequency.
+        For a bad argument, or a grid too coarse or too fine for the frequency.
     MemoryError
         If the matrix would not fit, before anything of its size is allocated.
 
@@ -101,11 +103,13 @@ class HelmholtzProblem:
         bloch_phase: float | tuple[float, float] = 0.0,
     ) -> None:
         require_choice(scheme, "scheme", SCHEMES)
+        for name, value in (("frequency", frequency), ("spacing", spacing), ("bloch_phase", bloch_phase)):
+            refuse_gradient(value, name)
         frequencies = read_positive(frequency, "frequency")
         if frequencies.ndim:
             raise ValueError(f"frequency must be one number, as a problem has one; got shape {frequencies.shape}.")
         frequency, spacing = float(frequencies), as_pair(read_positive(spacing, "spacing"), "spacing")
-        model = Model.read(speed, density, quality)
+        model, for_points = Model.read(speed, density, quality).forked()
         axes = build_axes(
             model.speed,
             frequency=frequency,
@@ -116,6 +120,8 @@ class HelmholtzProblem:
         )
         self._scheme = scheme
         self._grid = Discretisation(model, frequency, axes, SCHEMES[scheme](spacing))
+        self._point_grid = dataclasses.replace(self._grid, model=for_points)
+        self._device = device_of_tracked(speed, density, quality)
         self._check_resolution(model)
         self._grid.require_planes(len(NINE_POINTS), "The matrix")
 
@@ -199,7 +205,7 @@ class HelmholtzProblem:
         ndarray of shape (n,) or (n, k)
         """
         points = Points.read(positions, self._grid.axes)
-        return _as_columns(points.inject(self._grid, self._grid.weights()), points.single)
+        return self._as_columns(points.inject(self._point_grid, self._point_grid.weights()), points.single)
 
     def source(self, f: Numbers) -> np.ndarray:
         """Right-hand sides for distributed sources.
@@ -220,7 +226,7 @@ class HelmholtzProblem:
                 "f must be non-zero somewhere off the free surface, where the pressure is zero by definition and a "
                 "source sends out nothing; got a source on the surface alone. Move it into the model."
             )
-        return _as_columns(self._grid.weights().apply(on_grid), single)
+        return self._as_columns(self._point_grid.weights().apply(on_grid), single, f)
 
     def scattering_source(self, incident: Numbers, background: "Numbers | HelmholtzProblem") -> np.ndarray:
         """Right-hand sides whose solutions are the scattered fields: total minus incident.
@@ -247,8 +253,10 @@ class HelmholtzProblem:
         reference = dataclasses.replace(self._grid, model=self._read_background(background))
         on_grid = self._grid.to_grid(values)
         # The difference of the two discrete equations, which counts density and loss as well as speed.
-        sources = reference.matrix().apply(unweighted(on_grid, reference.weights()))
-        return _as_columns(sources - self.stencil().apply(unweighted(on_grid, self._grid.weights())), single)
+        there, here = (
+            grid.matrix().apply(unweighted(on_grid, grid.weights())) for grid in (reference, self._point_grid)
+        )
+        return self._as_columns(there - here, single, incident, background)
 
     def field(self, u: Numbers) -> np.ndarray:
         """The wave at the model's nodes. This applies the scheme's weights, so it is more than a slice of `u`.
@@ -264,7 +272,7 @@ class HelmholtzProblem:
         """
         fields, single = self._read_solutions(u)
         fields = self._grid.to_model(fields)
-        return _as_result(fields[0] if single else fields)
+        return self._as_result(fields[0] if single else fields, u)
 
     def sample(self, u: Numbers, positions: Numbers) -> np.ndarray:
         """The wave at receivers.
@@ -283,7 +291,7 @@ class HelmholtzProblem:
         """
         points = Points.read(positions, self._grid.axes)
         fields, single = self._read_solutions(u)
-        values = _as_result(points.sample(fields, self._grid.axes))
+        values = self._as_result(points.sample(fields, self._grid.axes), u)
         return values[0 if single else slice(None), 0 if points.single else slice(None)]
 
     def __repr__(self) -> str:
@@ -334,10 +342,10 @@ class HelmholtzProblem:
         rows = with_history(u.T if isinstance(u, torch.Tensor) and not single else u, checked)
         # The weights alone would give a part of the gradient, which is worse than none.
         with torch.set_grad_enabled(rows.requires_grad):
-            return self._grid.weights().apply(rows.view(count, *self.grid_shape)), single
+            return self._point_grid.weights().apply(rows.view(count, *self.grid_shape)), single
 
     def _read_background(self, background: "Numbers | HelmholtzProblem") -> Model:
-        model = self._grid.model
+        model = self._point_grid.model
         if isinstance(background, HelmholtzProblem):
             ours, theirs = ((each.speed.shape, each.spacing, each.frequency) for each in (self, background))
             if ours != theirs:
@@ -365,14 +373,14 @@ class HelmholtzProblem:
             )
         return reference
 
+    def _as_result(self, values: torch.Tensor, *arguments: object) -> Any:
+        return (
+            values.to(device_of_tracked(*arguments, otherwise=self._device)) if values.requires_grad else values.numpy()
+        )
 
-def _as_result(values: torch.Tensor) -> Any:
-    return values if values.requires_grad else values.numpy()
-
-
-def _as_columns(fields: torch.Tensor, single: bool) -> Any:
-    columns = _as_result(fields.flatten(1)).T
-    return columns[:, 0] if single else columns
+    def _as_columns(self, fields: torch.Tensor, single: bool, *arguments: object) -> Any:
+        columns = self._as_result(fields.flatten(1), *arguments).T
+        return columns[:, 0] if single else columns
 
 
 def _round_down(value: float) -> str:

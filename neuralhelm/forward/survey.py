@@ -25,7 +25,7 @@ from neuralhelm.jobs.progress import progress_bar
 from neuralhelm.linalg.adjoint import solve_differentiably
 from neuralhelm.linalg.conversion import resolve_device
 from neuralhelm.linalg.cpu.simd import LANES
-from neuralhelm.linalg.inputs import Numbers, read_finite, read_positive, with_history
+from neuralhelm.linalg.inputs import Numbers, read_finite, read_positive, refuse_gradient, with_history
 from neuralhelm.linalg.memory import available_bytes
 
 # Finite differences of a solve that stops at 1e-7 would be noise.
@@ -142,6 +142,8 @@ class Survey:
         device: str | torch.device,
     ) -> "Survey":
         """Refuse now all that any frequency or source would refuse later."""
+        for name, values in (("sources", sources), ("receivers", receivers), ("frequencies", frequencies)):
+            refuse_gradient(values, name)
         bands = np.atleast_1d(read_positive(frequencies, "frequencies"))
         if bands.ndim != 1 or not bands.size:
             raise ValueError(f"frequencies must be one or more numbers; got shape {bands.shape}.")
@@ -159,7 +161,7 @@ class Survey:
         survey.problem(int(bands.argmin()))
         axes = survey.problem(int(bands.argmax())).discretisation.axes
         Points.read(shots, axes, "sources").refuse_free_surfaces(axes, "sources")
-        Points.read(takers.reshape(-1, 2), axes, "receivers")
+        Points.read(takers.reshape(-1, 2), axes, "receivers").refuse_free_surfaces(axes, "receivers", "receiver")
         return survey
 
     @property

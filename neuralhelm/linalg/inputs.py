@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
-from neuralhelm.linalg.memory import require_memory
+from neuralhelm.linalg.dispatch import is_tracked
+from neuralhelm.linalg.memory import CPU, require_memory
 
 Numbers = ArrayLike | torch.Tensor
 
@@ -69,6 +70,20 @@ def with_history(values: Numbers, checked: np.ndarray) -> torch.Tensor:
     if isinstance(values, torch.Tensor) and values.requires_grad:
         return values.to_dense().to(copy, copy=True, memory_format=torch.contiguous_format)
     return copy
+
+
+def device_of_tracked(*arguments: object, otherwise: torch.device = CPU) -> torch.device:
+    """Where the first argument that requires a gradient is, and so where a result that follows from it belongs."""
+    return next((each.device for each in arguments if isinstance(each, torch.Tensor) and each.requires_grad), otherwise)
+
+
+def refuse_gradient(values: object, name: str) -> None:
+    """For an argument that autograd cannot follow, whose gradient would otherwise be left out without a word."""
+    if isinstance(values, torch.Tensor) and is_tracked(values):
+        raise ValueError(
+            f"{name} requires a gradient, but there is none with respect to it. Pass {name}.detach(), and use finite "
+            "differences if you need one."
+        )
 
 
 def as_pair(array: np.ndarray, name: str) -> tuple[float, float]:

@@ -120,3 +120,57 @@ def test_a_gradient_is_whole_or_refused(rng):
         problem.matrix()
     with pytest.raises(ValueError, match="Fit the problem again"):
         pickle.loads(pickle.dumps(precond)).solve(b)
+
+
+@pytest.mark.parametrize("route", ["matrix", "another problem", "dense", "scattering", "receivers alone"])
+def test_a_gradient_that_misses_the_matrix_is_refused(route, rng):
+    speed = torch.tensor(np.pad(rng.uniform(1, 1.4, (6, 7)), 1, constant_values=1), requires_grad=True)
+    strength = torch.ones((), requires_grad=True)
+    problem, constant = (
+        HelmholtzProblem(each, frequency=0.1, spacing=1, layer_width=3) for each in (speed, speed.detach())
+    )
+    with torch.no_grad():
+        A = problem.matrix()
+    if route == "scattering":
+        b = strength * problem.scattering_source(np.ones(speed.shape), 1.0)
+    else:
+        b = strength * torch.as_tensor((constant if route == "receivers alone" else problem).point_source((3, 4)))
+    if route == "dense":
+        u = torch.linalg.solve(torch.from_numpy(A.toarray()), b)
+    else:
+        u = NeuralHelmholtzPreconditioner().fit(constant if route == "another problem" else A).solve(b)
+    size = problem.sample(u, (5, 6)).abs()
+    assert torch.autograd.grad(size, strength, retain_graph=True)[0].item() == pytest.approx(size.item(), rel=1e-5)
+    with pytest.raises(ValueError, match="Fit the problem itself"):
+        size.backward()
+
+
+def test_a_scattered_field_follows_the_model_and_the_background(rng):
+    def field(speeds):
+        inside, around = (torch.nn.functional.pad(each, (1, 1, 1, 1), value=1) for each in speeds)
+        problem = HelmholtzProblem(inside, frequency=0.1, spacing=1, layer_width=3)
+        b = problem.scattering_source(np.ones(inside.shape), around)
+        return problem.field(NeuralHelmholtzPreconditioner().fit(problem).solve(b))
+
+    assert_gradient(field, rng.uniform(1, 1.4, (2, 6, 7)), rng)
+
+
+@pytest.mark.parametrize("name", ["sources", "receivers", "frequencies", "spacing", "bloch_phase"])
+def test_a_survey_refuses_what_it_has_no_gradient_for(name):
+    settings = GEOMETRY | {"frequencies": 0.1, "bloch_phase": 0, "verbose": False}
+    tracked = {name: torch.tensor(settings[name], dtype=torch.float64, requires_grad=True)}
+    with pytest.raises(ValueError, match=f"{name} requires a gradient"):
+        simulate_survey(np.ones(SHAPE), **settings | tracked)
+    with torch.no_grad():
+        data = simulate_survey(np.ones(SHAPE), **settings | tracked)
+    np.testing.assert_array_equal(data, simulate_survey(np.ones(SHAPE), **settings))
+
+
+def test_a_problem_refuses_what_it_has_no_gradient_for():
+    problem, place = HelmholtzProblem(np.ones(SHAPE), frequency=0.1, spacing=1), torch.ones(2, requires_grad=True)
+    with pytest.raises(ValueError, match="frequency requires a gradient"):
+        HelmholtzProblem(np.ones(SHAPE), frequency=place[0] / 10, spacing=1)
+    with pytest.raises(ValueError, match="positions requires a gradient"):
+        problem.point_source(place)
+    with pytest.raises(ValueError, match="positions requires a gradient"):
+        problem.sample(np.ones(problem.grid_shape), place)

@@ -171,3 +171,10 @@ def test_a_dask_cluster_that_loses_a_worker(tmp_path):
 def test_bad_input_is_named(options, message):
     with pytest.raises(ValueError, match=message):
         simulate(**options)
+
+
+@pytest.mark.parametrize("receivers", [[(5, 3), (0, 9)], [[(5, 3)], [(0, 9)]]], ids=["shared", "each source's own"])
+def test_receivers_on_a_free_surface_are_refused(receivers):
+    settings = {"sources": [(4, 4), (4, 8)], "frequencies": 0.1, "spacing": 1, "boundary": {"top": "free"}}
+    with pytest.raises(ValueError, match=r"receiver off the free surface.*got \(0, 9\), on the top side"):
+        simulate_survey(np.ones((12, 12)), receivers=receivers, **settings)
