@@ -97,11 +97,11 @@ class Folder:
         for (name, output), part in zip(self._outputs.items(), parts, strict=True):
             if not self.done:
                 np.lib.format.open_memmap(self._file(name, _PARTIAL), "w+", output.dtype, output.shape)
-            start, rows = self._map(name, _PARTIAL).offset, part.astype(output.dtype, order="C")
+            start, rows = self._map(name, _PARTIAL).offset, part.astype(output.dtype).tobytes()
             # Not through a memory map, which answers a full disk by killing the process.
             with self._file(name, _PARTIAL).open("r+b") as file:
-                file.seek(start + self.done * rows[0].nbytes)
-                file.write(rows.data)
+                file.seek(start + self.done * len(rows) // len(part))
+                file.write(rows)
                 file.flush()
                 os.fsync(file.fileno())
         done = self.done + len(parts[0])
