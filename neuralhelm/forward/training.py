@@ -25,7 +25,7 @@ from neuralhelm.forward.paper.network import PaperNetwork
 from neuralhelm.jobs.files import require_writable
 from neuralhelm.learning.checkpoint import Checkpoint
 from neuralhelm.learning.loop import train
-from neuralhelm.linalg.conversion import resolve_device
+from neuralhelm.linalg.devices import resolve_device
 from neuralhelm.linalg.inputs import Numbers, require_choice
 from neuralhelm.linalg.memory import require_memory
 
@@ -83,7 +83,7 @@ def train_solver(
         The largest rate: 2e-3 from nothing and 2e-4 from weights. It falls to zero as the limit comes up.
     checkpoint : path, optional
         A file that is written every minute and on Ctrl-C. If it exists, training resumes from it, and the limits
-        count what was done before.
+        count what was done before. With another `learning_rate`, a run that had ended or failed starts again.
     random_state : int or None, default=0
         The seed of the first weights and of the matrices.
     device : str or torch.device, default="auto"
@@ -150,9 +150,9 @@ def train_solver(
         max_steps=max_steps,
         max_time=max_time,
         checkpoint=None if checkpoint is None else Checkpoint(checkpoint, label),
+        require_sound=require_no_worse,
         verbose=verbose,
     )
-    require_no_worse(history)
     weights_of(network, notes | {"steps": str(len(history)), "seed": str(random_state)}).save(output)
     return history
 

@@ -1,6 +1,7 @@
 """The state of a training run, in a weight file, so that it can resume."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,9 @@ CHECKPOINT = "training checkpoint"
 
 @dataclass
 class Progress:
+    """`learning_rate` is the largest, as the run was given it. The earliest files did not keep it."""
+
+    learning_rate: float | None
     losses: list[float] = field(default_factory=list)
     seconds: float = 0.0
 
@@ -36,12 +40,15 @@ class Checkpoint:
             tensors |= {f"optimiser/{index}/{name}": torch.as_tensor(value) for name, value in state.items()}
         # As bits, because a loss may be NaN, which a weight file otherwise takes for damage.
         tensors["losses"] = torch.tensor(progress.losses, dtype=torch.float64).view(torch.int64)
-        WeightFile(CHECKPOINT, tensors, {"label": self.label, "seconds": repr(progress.seconds)}).save(self.path)
+        notes = {"label": self.label, "seconds": repr(progress.seconds), "learning_rate": str(progress.learning_rate)}
+        WeightFile(CHECKPOINT, tensors, notes).save(self.path)
 
-    def restore(self, network: nn.Module, optimiser: torch.optim.Optimizer) -> Progress:
-        """Put both back as they were saved, if they were."""
+    def restore(
+        self, network: nn.Module, optimiser: torch.optim.Optimizer, is_wanted: Callable[[Progress], bool]
+    ) -> Progress | None:
+        """Put both back as they were saved, if they were and that run is wanted."""
         if not Path(self.path).exists():
-            return Progress()
+            return None
         saved = WeightFile.load(self.path)
         if saved.architecture != CHECKPOINT or saved.notes.get("label") != self.label:
             raise ValueError(
@@ -49,6 +56,10 @@ class Checkpoint:
                 f"{saved.notes.get('label', f'weights for {saved.architecture}')}; "
                 f"this run is {self.label}. Delete it, or name another."
             )
+        rate, losses = saved.notes.get("learning_rate"), saved.tensors["losses"].view(torch.float64).tolist()
+        progress = Progress(None if rate is None else float(rate), losses, float(saved.notes["seconds"]))
+        if not is_wanted(progress):
+            return None
         weights: dict[str, torch.Tensor] = {}
         states: dict[int, dict[str, Any]] = {}
         for key, value in saved.tensors.items():
@@ -59,4 +70,4 @@ class Checkpoint:
                     states.setdefault(int(index), {})[name] = value
         network.load_state_dict(weights)
         optimiser.load_state_dict({**optimiser.state_dict(), "state": states})
-        return Progress(saved.tensors["losses"].view(torch.float64).tolist(), float(saved.notes["seconds"]))
+        return progress

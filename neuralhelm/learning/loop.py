@@ -33,6 +33,7 @@ def train(
     max_time: float | None = None,
     checkpoint: Checkpoint | None = None,
     parameter_groups: list[dict[str, Any]] | None = None,
+    require_sound: Callable[[list[float]], None] = lambda history: None,
     verbose: bool = False,
 ) -> list[float]:
     """Lower each of ``losses(first_step)`` in turn by changing `network` in place, and return their values.
@@ -40,6 +41,9 @@ def train(
     The rate falls to zero as the nearer of `max_steps` and `max_time` (seconds) comes up. Gradients are scaled to unit
     length, so that no single example dominates; a step whose gradient is not finite is left out, and several in a row
     raise `TrainingError`. Training ends early if the losses do. `parameter_groups` are for `Soap`.
+    `require_sound` raises `TrainingError` for losses that show harm.
+
+    With a new `learning_rate`, a checkpoint resumes unless its run has ended or failed. Training then starts again.
     """
     if max_steps is None and max_time is None:
         raise ValueError("Training needs a limit: give max_steps, max_time or both.")
@@ -47,14 +51,27 @@ def train(
         if limit is not None and not 0 <= limit < math.inf:
             raise ValueError(f"{name} must be finite and not negative; got {limit!r}.")
     optimiser = Soap(parameter_groups or network.parameters(), learning_rate)
-    progress = checkpoint.restore(network, optimiser) if checkpoint else Progress()
+
+    def share_spent(run: Progress) -> float:
+        spent = ((len(run.losses), max_steps), (run.seconds, max_time))
+        return max(used / limit if limit > 0 else 1.0 for used, limit in spent if limit is not None)
+
+    def is_worth_resuming(run: Progress) -> bool:
+        has_ended = run.learning_rate is not None and share_spent(run) >= 1
+        if run.learning_rate == learning_rate or not (has_ended or _has_failed(run.losses, require_sound)):
+            return True
+        if verbose:
+            say(f"The checkpoint's run has ended or failed. Starting again at a learning rate of {learning_rate:g}.")
+        return False
+
+    progress = (checkpoint and checkpoint.restore(network, optimiser, is_worth_resuming)) or Progress(learning_rate)
+    progress.learning_rate = learning_rate
     history, stream = progress.losses, losses(len(progress.losses))
-    start, saved_at = time.monotonic() - progress.seconds, progress.seconds
+    start, saved_at, steps_saved = time.monotonic() - progress.seconds, progress.seconds, len(history)
 
     def share_done() -> float:
         progress.seconds = time.monotonic() - start
-        spent = ((len(history), max_steps), (progress.seconds, max_time))
-        return max(used / limit if limit > 0 else 1.0 for used, limit in spent if limit is not None)
+        return share_spent(progress)
 
     if verbose and history:
         say(f"Resuming after step {len(history)}.")
@@ -73,8 +90,10 @@ def train(
                 with uninterrupted():
                     _step(network, optimiser, learning_rate * min(warmth, 1, 1.3 * (1 - done)))
                     history.append(loss.item())
-                if len(history) >= _MOST_BAD_STEPS and not any(map(math.isfinite, history[-_MOST_BAD_STEPS:])):
-                    checkpoint = None
+                if _has_diverged(history):
+                    # Keep weights that still gave a finite loss, for a lower rate to go on from.
+                    if len(history) - _MOST_BAD_STEPS > steps_saved:
+                        checkpoint = None
                     raise TrainingError("Training diverged: the loss is no longer finite. Lower the learning rate.")
                 if verbose:
                     recent = [value for value in history[-200:] if math.isfinite(value)] or [math.nan]
@@ -82,12 +101,25 @@ def train(
                     bar.update(done - bar.n)
                 if checkpoint and progress.seconds > saved_at + _SECONDS_BETWEEN_CHECKPOINTS:
                     checkpoint.save(network, optimiser, progress)
-                    saved_at = progress.seconds
+                    saved_at, steps_saved = progress.seconds, len(history)
         finally:
             if checkpoint:
                 checkpoint.save(network, optimiser, progress)
         bar.update(1 - bar.n)
+    require_sound(history)
     return history
+
+
+def _has_diverged(history: list[float]) -> bool:
+    return len(history) >= _MOST_BAD_STEPS and not any(map(math.isfinite, history[-_MOST_BAD_STEPS:]))
+
+
+def _has_failed(history: list[float], require_sound: Callable[[list[float]], None]) -> bool:
+    try:
+        require_sound(history)
+    except TrainingError:
+        return True
+    return _has_diverged(history)
 
 
 def _step(network: nn.Module, optimiser: Soap, rate: float) -> None:

@@ -1,4 +1,5 @@
 import signal
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -116,6 +117,18 @@ def test_diverged_training_leaves_the_output_alone(tmp_path, rate):
             learning_rate=rate,
         )
     assert (tmp_path / "weights").read_text() == "good"
+
+
+def test_a_lower_rate_mends_a_run_that_did_harm(tmp_path):
+    tiny = Path(__file__).parents[1] / "learning/format_1/weights.safetensors"
+
+    def run(rate, checkpoint=None, steps=20):
+        options = {"weights": tiny, "grid_size": 15, "max_steps": steps, "max_time": None}
+        return train_solver(tmp_path / "weights", learning_rate=rate, checkpoint=checkpoint, **options)
+
+    with pytest.raises(TrainingError, match="did harm"):
+        run(10, tmp_path / "checkpoint")
+    assert run(1e-3, tmp_path / "checkpoint", 22) == pytest.approx(run(1e-3, steps=22))
 
 
 def test_the_warning_goes_only_when_fine_tuning_has_worked(tmp_path):

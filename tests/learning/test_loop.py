@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from neuralhelm.learning.checkpoint import Checkpoint
-from neuralhelm.learning.loop import train
+from neuralhelm.learning.loop import TrainingError, train
 
 
 def test_solves_an_ill_conditioned_regression_despite_bad_steps():
@@ -52,3 +52,36 @@ def test_resuming_gives_the_same_weights_as_never_stopping(tmp_path, stop):
     assert weight.any()
     assert torch.allclose(resumed, weight, atol=1e-5)
     assert resumed_losses == pytest.approx(losses, rel=1e-4, nan_ok=True)
+
+
+def descend(checkpoint, rate, max_steps=30, last_step=None, cliff=-torch.inf):
+    """Lower one weight from zero. Its loss is NaN below `cliff`."""
+    network = torch.nn.Linear(1, 1, bias=False)
+    torch.nn.init.zeros_(network.weight)
+
+    def losses(first_step):
+        for _ in range(first_step, last_step or max_steps):
+            yield network.weight.sum() * (1 if network.weight > cliff else torch.nan)
+
+    return train(network, losses, learning_rate=rate, max_steps=max_steps, checkpoint=checkpoint)
+
+
+def test_a_new_rate_goes_on_from_a_sound_checkpoint(tmp_path):
+    checkpoint = Checkpoint(tmp_path / "checkpoint", "a test")
+    begun, resumed = descend(checkpoint, 1.0, last_step=10), descend(checkpoint, 0.01)
+    assert resumed[:10] == begun
+    assert resumed[15] - resumed[14] == pytest.approx(-0.01 * 1.3 * (1 - 14 / 30), rel=0.1)
+
+
+def test_a_new_rate_starts_a_finished_run_again(tmp_path):
+    checkpoint = Checkpoint(tmp_path / "checkpoint", "a test")
+    descend(checkpoint, 1.0)
+    assert descend(checkpoint, 0.01) == descend(None, 0.01)
+
+
+def test_a_checkpoint_that_gives_no_finite_loss_is_not_resumed_for_ever(tmp_path):
+    checkpoint = Checkpoint(tmp_path / "checkpoint", "a test")
+    descend(checkpoint, 1000.0, last_step=1, cliff=-1)
+    with pytest.raises(TrainingError, match="Lower the learning rate"):
+        descend(checkpoint, 1000.0, cliff=-1)
+    assert descend(checkpoint, 0.01, cliff=-1) == descend(None, 0.01)
