@@ -1,6 +1,7 @@
 """Independent tasks on the threads that torch would otherwise share within each."""
 
 import functools
+import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -10,6 +11,8 @@ from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+_OMP_PAUSE_SOFT = 1
 
 
 def side_by_side(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
@@ -35,3 +38,15 @@ def side_by_side(function: Callable[[Item], Result], items: Iterable[Item]) -> l
 @functools.cache
 def _openmp() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="openmp")
+
+
+def _release_openmp_threads() -> None:
+    """A forked child would wait for ever on the GNU library's threads, which it lacks. Both now start new ones."""
+    for library in _openmp().select(prefix="libgomp").lib_controllers:
+        # Some wheels bring a copy that is too old for this.
+        if release := getattr(library.dynlib, "omp_pause_resource_all", None):
+            release(_OMP_PAUSE_SOFT)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_release_openmp_threads)
