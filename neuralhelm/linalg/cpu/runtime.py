@@ -9,20 +9,26 @@ import logging
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
 import numba.core.event
 import torch
 
+from neuralhelm.linalg.sources import source_digest
+
 Result = TypeVar("Result")
 
 # Waking a thread takes about as long as this many complex multiplications.
 _WORK_PER_THREAD = 100_000
+_SOURCES = source_digest(Path(__file__).parent)
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile `function` on first use, and keep the machine code on disk where a folder is writable."""
+    # numba watches only the function's own file, and not those of what it calls. It files the code under this name.
+    function.__qualname__ += f"_{_SOURCES}"
     # These flags allow fused and reordered arithmetic but keep NaN and infinity, which callers check for.
     compile_ = functools.partial(numba.njit, nogil=True, error_model="numpy", fastmath={"contract", "reassoc", "nsz"})
     try:
