@@ -5,47 +5,39 @@ import math
 import weakref
 from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
-from pathlib import Path
 
 import numpy as np
 import psutil
 import torch
 
+from neuralhelm.linalg.cgroups import room_in_cgroups
+
 CPU = torch.device("cpu")
 
-_CGROUP = Path("/sys/fs/cgroup")
-# In versions 2 and 1: a container's limit, what it uses, and the part of that which is only cached files.
-_CGROUP_FILES = (
-    (_CGROUP / "memory.max", _CGROUP / "memory.current", ("active_file", "inactive_file")),
-    (
-        _CGROUP / "memory/memory.limit_in_bytes",
-        _CGROUP / "memory/memory.usage_in_bytes",
-        ("total_active_file", "total_inactive_file"),
-    ),
-)
 # Asking the system costs more than a small job does.
 _ALWAYS_FITS = 32 * 2**20
 
 
 def available_bytes(device: torch.device = CPU) -> int:
-    """What can still be allocated on `device`, within the limits of a container and of ``ulimit -v``."""
+    """What can still be allocated on `device`, within the limits of a container, a batch job and ``ulimit -v``."""
     if device.type == "cuda":
         cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         return torch.cuda.mem_get_info(device)[0] + cached
     process = psutil.Process()
-    used, room = process.memory_info(), [psutil.virtual_memory().available]
+    used, room = process.memory_info(), [psutil.virtual_memory().available, *room_in_cgroups()]
     if hasattr(psutil, "RLIMIT_AS") and (limit := process.rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
         room.append(limit - used.vms)
-    for limit_file, used_file, cache_keys in _CGROUP_FILES:
-        if limit_file.exists() and used_file.exists() and (text := limit_file.read_text().strip()).isdigit():
-            statistics = dict(line.split() for line in limit_file.with_name("memory.stat").read_text().splitlines())
-            room.append(int(text) - int(used_file.read_text()) + sum(int(statistics.get(key, 0)) for key in cache_keys))
     return max(0, min(room))
+
+
+def has_memory(needed: float, device: torch.device = CPU) -> bool:
+    return needed <= _ALWAYS_FITS or needed <= available_bytes(device)
 
 
 def require_memory(needed: float, job: str, device: torch.device = CPU) -> None:
     """Raise `MemoryError` if `job`, a phrase such as "Factoring this matrix", needs more bytes than are free."""
-    if needed > _ALWAYS_FITS and needed > (free := available_bytes(device)):
+    if not has_memory(needed, device):
+        free = available_bytes(device)
         raise MemoryError(
             f"{job} needs about {needed / 1e9:.3g} GB of {device.type.upper()} memory, but {free / 1e9:.3g} GB are "
             "free. Use a smaller grid or a machine with more memory."
