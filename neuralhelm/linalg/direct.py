@@ -10,6 +10,7 @@ from neuralhelm.linalg.balancing import balance
 from neuralhelm.linalg.dispatch import as_array, is_tracked
 from neuralhelm.linalg.dissection import Dissection
 from neuralhelm.linalg.errors import SingularMatrixError
+from neuralhelm.linalg.fill import is_nearly_symmetric, require_room_to_factor
 from neuralhelm.linalg.stencil import Stencil
 from neuralhelm.linalg.system import row_sizes
 from neuralhelm.linalg.vectors import power_of_two_near
@@ -41,8 +42,10 @@ class SparseInverse:
         sizes = row_sizes(matrix)
         self._weights = 1 / power_of_two_near(sizes)[:, None]
         scaled = scipy.sparse.csc_array(matrix * self._weights)
+        options = TUNED_SPLU if quick and _suits_diagonal_pivots(scaled) else {}
+        require_room_to_factor(scaled, options)
         try:
-            self._factors = splu(scaled, **(TUNED_SPLU if quick and _suits_diagonal_pivots(scaled) else {}))
+            self._factors = splu(scaled, **options)
         except RuntimeError as error:
             if "singular" not in str(error):
                 raise
@@ -56,9 +59,7 @@ class SparseInverse:
 
 def _suits_diagonal_pivots(matrix: scipy.sparse.csc_array) -> bool:
     """The tuned ordering's fill explodes once many pivots leave the diagonal. Rows are of size one here."""
-    pattern = matrix != 0
-    is_symmetric = pattern.multiply(pattern.T).nnz > 0.9 * pattern.nnz
-    return is_symmetric and np.mean(abs(matrix.diagonal()) < 0.1) < 0.01
+    return is_nearly_symmetric(matrix != 0) and np.mean(abs(matrix.diagonal()) < 0.1) < 0.01
 
 
 class DifferentiableFactors:
