@@ -1,0 +1,102 @@
+"""HDF5, and the two formats that are written in it: netCDF-4, and MATLAB's version 7.3."""
+
+import contextlib
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from neuralhelm.io.contents import Entries, Entry, unreadable
+from neuralhelm.io.files import File, UnsuitableError, import_extra
+
+MOST_NAMES = 100_000
+_COMPLEX_PARTS = (("real", "imag"), ("re", "im"))
+_MATLAB_WORDS = ("char", "string", "datetime", "duration", "categorical", "function_handle")
+_ABOUT_SPACING = ("spacing", "dz", "dy", "dx")
+
+
+def list_hdf5(file: File, resources: contextlib.ExitStack) -> Entries:
+    h5py, entries = import_extra("h5py", "hdf5"), {}
+    root = resources.enter_context(h5py.File(file.unpacked, "r"))
+    for count, (name, entry) in enumerate(_inside("", root, (), h5py)):
+        if count > MOST_NAMES:
+            raise UnsuitableError(f"{file} holds over {MOST_NAMES} names, which is the limit. Save the array alone.")
+        if entry:
+            entries[name] = entry
+    return entries
+
+
+def entry_for_object(matlab_class: str) -> Entry | None:
+    """An object such as a table may hold the array that is wanted. A string cannot."""
+    if matlab_class in _MATLAB_WORDS:
+        return None
+    return unreadable(f"is a MATLAB {matlab_class}, which only MATLAB can read. Save it as a plain array")
+
+
+def _inside(name: str, item: Any, ancestors: tuple[Any, ...], h5py: Any) -> Iterator[tuple[str, Entry | None]]:
+    """h5py's own walk passes over links."""
+    if item is None:
+        yield name, unreadable("is a link to something that is not there")
+        return
+    matlab_class = _text(item.attrs.get("MATLAB_class", ""))
+    if matlab_class in _MATLAB_WORDS or "MATLAB_object_decode" in item.attrs:
+        yield name, entry_for_object(matlab_class)
+    elif "MATLAB_sparse" in item.attrs:
+        shape = int(item.attrs["MATLAB_sparse"]), len(item["jc"]) - 1
+        yield name, Entry(shape, partial(_sparse, item, shape), is_sparse=True)
+    elif item in ancestors or "MATLAB_empty" in item.attrs:
+        yield name, None
+    elif isinstance(item, h5py.Group):
+        yield name, None
+        for key in item:
+            if key not in ("#refs#", "#subsystem#"):
+                yield from _inside(f"{name}/{key}".lstrip("/"), item.get(key), (*ancestors, item), h5py)
+    elif not isinstance(item, h5py.Dataset) or item.shape is None:
+        yield name, None
+    elif h5py.check_ref_dtype(item.dtype) is h5py.Reference:
+        for number, reference in enumerate(np.ravel(item[()]), 1):
+            if reference:
+                yield from _inside(f"{name}{{{number}}}", item.file[reference], (*ancestors, item), h5py)
+    else:
+        yield name, _entry(item, ancestors, is_reversed=bool(matlab_class))
+
+
+def _entry(dataset: Any, ancestors: tuple[Any, ...], *, is_reversed: bool) -> Entry | None:
+    """MATLAB stores its axes in reverse."""
+    if dataset.dtype.kind not in "biufc" and dataset.dtype.names not in _COMPLEX_PARTS:
+        return None
+    if is_reversed:
+        return Entry(dataset.shape[::-1], lambda: _values(dataset).T, identity=dataset.id)
+    attributes = {key: item.attrs[key] for item in (*ancestors, dataset) for key in _ABOUT_SPACING if key in item.attrs}
+    names = tuple(axis[0].name.rpartition("/")[2] if len(axis) else axis.label for axis in dataset.dims)
+    return Entry(dataset.shape, partial(_values, dataset), axis_names=names, attributes=attributes, identity=dataset.id)
+
+
+def _values(dataset: Any) -> np.ndarray:
+    """Unpacked as the CF conventions say, with NaN for what is marked as missing."""
+    stored, attributes = np.asarray(dataset[()]), dataset.attrs
+    if parts := stored.dtype.names:
+        return stored[parts[0]] + 1j * stored[parts[1]]
+    marks = [np.ravel(attributes[key]) for key in ("_FillValue", "missing_value") if key in attributes]
+    missing = np.isin(stored, np.concatenate(marks).astype(stored.dtype)) if marks else np.False_
+    values = stored
+    if stored.dtype.kind == "i" and _text(attributes.get("_Unsigned", "")).lower() == "true":
+        values = stored.view(stored.dtype.str.replace("i", "u"))
+    if "scale_factor" in attributes or "add_offset" in attributes:
+        scale, offset = (
+            np.asarray(attributes.get(*each), float).item() for each in (("scale_factor", 1), ("add_offset", 0))
+        )
+        values = values.astype(np.result_type(values, float)) * scale + offset
+    return np.where(missing, np.nan, values) if missing.any() else values
+
+
+def _sparse(group: Any, shape: tuple[int, int]) -> sp.csc_array:
+    if "data" not in group:
+        return sp.csc_array(shape)
+    return sp.csc_array((_values(group["data"]), group["ir"][()], group["jc"][()]), shape)
+
+
+def _text(attribute: Any) -> str:
+    return attribute.decode("latin-1") if isinstance(attribute, bytes) else str(attribute)

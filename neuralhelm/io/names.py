@@ -1,0 +1,49 @@
+"""The axis and the unit that the name of a column stands for."""
+
+import re
+
+_UNITS = {
+    "m": "m|metres?|meters?",
+    "km": "km|kilometres?|kilometers?",
+    "cm": "cm|centimetres?|centimeters?",
+    "mm": "mm|millimetres?|millimeters?",
+    "um": "[uµμ]m|microns?",
+    "ft": "ft|feet",
+}
+_UNIT = "|".join(_UNITS.values())
+_SUBJECT = "(source|receiver|shot|geophone|hydrophone|sensor|station|position|location|coordinate|point)s?"
+_QUALIFIER = f"{_SUBJECT}|s|r|g|src|sou|rec|rcv|tx|rx|group|cdp|pos|loc|coords?|axis|in|{_UNIT}"
+_AXES = {
+    "x": "x|easting|east|offset|distance|range|lateral|horizontal(distance)?",
+    "y": "y|northing|north",
+    "z": "z|depth|vertical",
+}
+_BRACKETS = re.compile(r"\([^()]*\)|\[[^\[\]]*\]")
+_LONGEST_NAME = 60
+
+
+def without_brackets(text: str) -> str:
+    return _BRACKETS.sub(" ", text)
+
+
+def words_in(text: str) -> list[str]:
+    return re.findall(r"[^\W\d_]+", text.lower())
+
+
+def axis_named(name: str) -> str | None:
+    """The letter x, y or z, for names such as sx, xcoord and "Source depth (m)"."""
+    if len(name) > _LONGEST_NAME or re.search(r"\bup|elev|height", name, re.IGNORECASE):
+        return None
+    letters, extra = "".join(words_in(without_brackets(name))), f"({_QUALIFIER}){{0,3}}"
+    axes = [axis for axis, names in _AXES.items() if re.fullmatch(f"{extra}({names}){extra}", letters)]
+    return axes[0] if len(axes) == 1 else None
+
+
+def unit_named(name: str) -> str | None:
+    words = words_in(name)
+    return next((unit for unit, names in _UNITS.items() if words and re.fullmatch(names, words[-1])), None)
+
+
+def is_qualifier(word: str) -> bool:
+    """Whether it is a word such as "source" or "metres", which can stand beside an axis but names none."""
+    return not axis_named(word) and all(re.fullmatch(_QUALIFIER, each) for each in words_in(word))

@@ -1,0 +1,206 @@
+"""The positions of sources and receivers."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from neuralhelm.io.arrays import Layout, choosing
+from neuralhelm.io.contents import Entry
+from neuralhelm.io.files import format_by_ending, opened, option
+from neuralhelm.io.names import axis_named, is_qualifier, unit_named, without_brackets, words_in
+from neuralhelm.io.tables import Table, may_count_the_rest, read_text, split_table
+from neuralhelm.jobs.files import PathLike
+from neuralhelm.linalg.inputs import read_finite
+
+_ADVICE = f"Say what each column holds with {option('columns')}, such as 'x,z' or 'id,x,z'."
+_LONGEST_HEADER = 10_000
+
+
+def read_positions(
+    path: PathLike,
+    *,
+    columns: str | Sequence[str] | None = None,
+    ndim: int | None = None,
+    name: str | None = None,
+    format: str | None = None,
+    decimal: str | None = None,
+    header: bool | None = None,
+) -> np.ndarray:
+    """Read positions, one on each row, as (z, x) or (z, y, x).
+
+    A header that names the columns gives their order, and other columns are passed over. With no header, the columns
+    are z, x or z, y, x.
+
+    Parameters
+    ----------
+    path : file
+    columns : str or sequence of str, optional
+        What each column holds, such as ``"x,z"`` or ``"id,x,y,z"``. A column with any other name than x, y or z is
+        passed over.
+    ndim : {2, 3}, optional
+        The number of coordinates that the model needs. A file that gives another number is refused.
+    name, format, decimal
+        As for `read_model`.
+    header : bool, optional
+        Whether a first line that could be either, such as ``0,1`` or the size of the table, is a header or a position.
+
+    Returns
+    -------
+    float64 ndarray of shape (n, 2) or (n, 3)
+        An array in a binary file keeps its leading axes, such as (source, receiver).
+    """
+    if ndim not in (None, 2, 3):
+        raise ValueError(f"ndim must be 2 or 3; got {ndim!r}.")
+    if (format or format_by_ending(path)) != "text" or name is not None:
+        with choosing(path, name, format, Layout(), _may_be_positions) as chosen:
+            array, label = np.atleast_2d(chosen.read_dense()), str(chosen.file)
+            order = _stated(columns, array.shape[-1], label) if columns else _unnamed(array.shape[-1], label)
+            _require_count(order, ndim, label)
+            return read_finite(array[..., order], f"The positions in {label}")
+    with opened(path, "text") as file:
+        table = split_table(read_text(file), str(file), decimal=decimal, least_columns=2)
+    table, is_indexed = _without_numbered_header(table, header)
+    table.require_equal_rows()
+    if columns:
+        order = _stated(columns, table.width, table.name)
+        _refuse_swap(table, order)
+    else:
+        order = _named(table) or [is_indexed + each for each in _unnamed(table.width - is_indexed, table.name)]
+    _require_count(order, ndim, table.name)
+    _require_one_unit(table, order)
+    positions = table.take(order).numbers()
+    if not (is_finite := np.isfinite(positions).all(1)).all():
+        raise ValueError(f"Line {table.lines[is_finite.argmin()]} of {table.name} holds a position that is not finite.")
+    is_count = len(positions) > 1 and positions[0, 0] in (0, 1) and (np.diff(positions[:, 0]) == 1).all()
+    if is_count and order == [0, 1, 2] and not columns and not _named(table):
+        raise ValueError(f"The first column of {table.name} may be depths, or may number the rows. {_ADVICE}")
+    return positions
+
+
+def _may_be_positions(entry: Entry) -> bool:
+    return not entry.is_sparse and entry.long_axes > 0
+
+
+def _without_numbered_header(table: Table, header: bool | None) -> tuple[Table, bool]:
+    """And whether the first column is the index that pandas writes."""
+    first, counting = table.cells(0), [str(count) for count in range(table.width)]
+    if first == ["", *counting[:-1]] and table.width > 2:
+        return table.without_first_row(), True
+    if len(table.rows) == 1 or any(_order_in(table, heading) for heading in table.headings):
+        return table, False
+    if first != counting and not may_count_the_rest(table):
+        return table, False
+    if header is None:
+        raise ValueError(
+            f"Line {table.lines[0]} of {table.name}, {', '.join(first)}, may be a header or a count, or may be a "
+            "position. Say which with header=True or False (--header or --no-header)."
+        )
+    return table.without_first_row() if header else table, False
+
+
+def _stated(columns: str | Sequence[str], width: int, label: str) -> list[int]:
+    names = re.split(r"\s*[,;]\s*|\s+", columns.strip()) if isinstance(columns, str) else list(columns)
+    axes = [str(name).lower() for name in names]
+    if axes.count("z") != 1 or axes.count("x") != 1 or axes.count("y") > 1:
+        raise ValueError(f"columns must name z and x once each, and y at most once; got {columns!r}.")
+    if len(axes) != width:
+        raise ValueError(f"{label} has {width} columns, but {option('columns')} names {len(axes)}.")
+    return [axes.index(axis) for axis in "zyx" if axis in axes]
+
+
+def _unnamed(width: int, label: str) -> list[int]:
+    if width not in (2, 3):
+        raise ValueError(f"{label} has {width} column(s), but a position is z, x or z, y, x. {_ADVICE * (width > 3)}")
+    return list(range(width))
+
+
+def _require_count(order: list[int], ndim: int | None, label: str) -> None:
+    if ndim not in (None, len(order)):
+        raise ValueError(f"{label} gives {len(order)} coordinates on each row, but the model has {ndim}. {_ADVICE}")
+
+
+def _headers_in(table: Table, heading: str) -> list[list[str]]:
+    """The ways to cut a heading into one name for each column, as its separator need not be that of the rows."""
+    if len(heading) > _LONGEST_HEADER:
+        return []
+    text = re.split(r"\s[#%!]\s", heading.lstrip("#%! "))[0]
+    after_title = without_brackets(text).rpartition(":")[2]
+    words = re.findall(r'[^\s,;|"]+', after_title)
+    ways = [
+        table.names_in(re.sub(r"\s+(?=[(\[])", "", text.rpartition(":")[2] if text.count(":") == 1 else text)),
+        re.split(r"\s*[,;|\t]\s*|\s{2,}", after_title.strip()),
+        words,
+        [word for word in words if not is_qualifier(word)],
+    ]
+    # In a table with a separator, the words of a title are names only if they all name an axis.
+    return [
+        names
+        for index, names in enumerate(ways)
+        if len(names) == table.width and (not index or not table.separator or all(map(axis_named, names)))
+    ]
+
+
+def _order_in(table: Table, heading: str) -> list[int] | None:
+    for names in _headers_in(table, heading):
+        axes = [axis_named(name) for name in names]
+        named = sorted(filter(None, axes))
+        if named in (["x", "z"], ["x", "y", "z"]):
+            return [axes.index(axis) for axis in "zyx" if axis in axes]
+        # In a plane, y often points down. Beside another column it may not, and a northing never does.
+        if named == ["x", "y"] and not re.search("north|elev|height|alt", heading, re.I) and _are_ids(names, axes):
+            return [axes.index("y"), axes.index("x")]
+    return None
+
+
+def _are_ids(names: list[str], axes: list[str | None]) -> bool:
+    others = [name for name, axis in zip(names, axes, strict=True) if not axis]
+    return all(
+        re.fullmatch(r"(.*[\W_])?(|id|index|name|no|number)", name, re.I) or is_qualifier(name) for name in others
+    )
+
+
+def _named(table: Table) -> list[int] | None:
+    """The columns of z, y and x, or None if nothing above the table names its columns."""
+    orders = {tuple(order): heading for heading in table.headings if (order := _order_in(table, heading))}
+    if len(orders) > 1:
+        raise ValueError(
+            f"The headings of {table.name} disagree: {' and '.join(map(repr, orders.values()))}. {_ADVICE}"
+        )
+    if orders:
+        return list(next(iter(orders)))
+    for heading in table.headings:
+        mentioned = [axis for word in words_in(heading[:_LONGEST_HEADER]) if (axis := axis_named(word))]
+        if mentioned[:1] in (["x"], ["y"]) or any(map(_looks_like_names, _headers_in(table, heading))):
+            raise ValueError(
+                f"The heading {heading.strip()[:80]!r} of {table.name} does not show which of its {table.width} "
+                f"columns is the depth, which grows downwards, and which is x. {_ADVICE}"
+            )
+    return None
+
+
+def _looks_like_names(names: list[str]) -> bool:
+    """Rather than a sentence, a row of units, or a title such as "Source positions"."""
+    is_title = any(re.fullmatch(r"\d+|sources|receivers|shots|positions|survey", name, re.I) for name in names)
+    are_short = all(len(without_brackets(name).split()) <= 2 for name in names)
+    return are_short and not is_title and not all(map(is_qualifier, names))
+
+
+def _refuse_swap(table: Table, order: list[int]) -> None:
+    for heading in table.headings:
+        for names in _headers_in(table, heading):
+            if (axis_named(names[order[0]]), axis_named(names[order[-1]])) == ("x", "z"):
+                raise ValueError(
+                    f"{option('columns')} has z and x the other way round from the header of {table.name}, "
+                    f"{heading.strip()!r}. On the command line, --source-columns and --receiver-columns each describe "
+                    "one file."
+                )
+
+
+def _require_one_unit(table: Table, order: list[int]) -> None:
+    for heading in table.headings:
+        for names in _headers_in(table, heading)[:1]:
+            if len(units := {unit for column in order if (unit := unit_named(names[column]))}) > 1:
+                raise ValueError(
+                    f"{table.name} has coordinates in {' and '.join(sorted(units))}. Give all in the spacing's unit."
+                )
