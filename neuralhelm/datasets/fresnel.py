@@ -5,15 +5,17 @@ They are supplements to Belkebir and Saillard (Inverse Problems 17, 2001, 1565) 
 """
 
 import math
-import os
+import re
+import warnings
 from typing import NamedTuple
 
 import numpy as np
 import scipy.constants
 from scipy.special import hankel1
 
-from neuralhelm.datasets.tables import read_table
 from neuralhelm.inverse.acquisition import Acquisition
+from neuralhelm.io.files import opened, option
+from neuralhelm.io.tables import read_text, split_table
 from neuralhelm.jobs.files import PathLike
 from neuralhelm.linalg.inputs import read_finite
 
@@ -22,9 +24,9 @@ _EXTENT = 0.16
 # This many pixels in a wavelength in air leave four in a permittivity of six.
 _PIXELS_PER_WAVELENGTH, _FEWEST_PIXELS = 10, 48
 _HIGHEST_GIGAHERTZ = 100
-# Against twodielTM_8f, which shows the same target, the phases of twodielTM_4f put its axis 34 mm off centre. The key
-# is the sum of the sizes of a file's readings.
-_KNOWN_OFFSETS = {4686.42: 0.034}
+# As a word, or joined to a target's name as in FoamDielExtTE and rectTE_8f.
+_TE = re.compile(r"(?<![A-Z])TE(?![A-Za-z])|(?i:((?<![a-z])|diel(ext|int)?|metext|rect)te(?![a-z]))")
+_TE_IN_A_HEADER = re.compile(r"(?<![A-Z])TE(?![A-Za-z])|\bH ?//|(?i:polari[sz]ation\W+te\b|transverse.electric)")
 
 
 class _Ring(NamedTuple):
@@ -40,7 +42,12 @@ _RING_OF_2001, _RING_OF_2005 = _Ring(0.72, 0.76, 72, 49), _Ring(1.67, 1.67, 360,
 
 
 def load_fresnel(
-    path: PathLike, *, grid_size: int | None = None, axis_offset: float | None = None
+    path: PathLike,
+    *,
+    grid_size: int | None = None,
+    axis_offset: float | None = None,
+    keep_spikes: bool = False,
+    decimal: str | None = None,
 ) -> tuple[np.ndarray, Acquisition]:
     """Read and calibrate a file of either year, plain or gzipped, with or without its header.
 
@@ -54,17 +61,38 @@ def load_fresnel(
         Pixels a side over the central 160 mm. By default there are ten in the shortest wavelength, and at least 48.
     axis_offset : float, optional
         Metres by which the turntable's axis lay off the receivers' centre, away from the source. By default it is
-        zero, except in twodielTM_4f, which is known by its numbers.
+        zero. The file twodielTM_4f needs 0.034.
+    keep_spikes : bool, default=False
+        Whether to keep isolated readings that are far above their neighbours. By default they are left out.
+    decimal : {".", ","}, optional
+        As for `neuralhelm.io.read_model`.
 
     Returns
     -------
     data : complex ndarray of shape (frequency, source, receiver)
         The scattered field, with NaN for the third of the receivers that are too near to each source, and for
-        the isolated spikes that some files hold.
+        the spikes that are left out.
     acquisition : Acquisition
         In hertz, and in metres from the centre of rotation. The contrast is the relative permittivity less one.
+
+    Raises
+    ------
+    ValueError
+        If the file is damaged, or if its name or its header says that it is in TE polarisation.
+
+    Warns
+    -----
+    UserWarning
+        With the number of spikes that were left out.
     """
-    rows, name = read_table(path), repr(os.fspath(path))
+    with opened(path, "text") as file:
+        table = split_table(read_text(file), name := str(file), decimal=decimal)
+    if (is_named := _TE.search(file.path.name)) or any(map(_TE_IN_A_HEADER.search, table.headings)):
+        raise ValueError(
+            f"The {'name' if is_named else 'header'} of {name} says that it is in TE polarisation, which obeys another "
+            "equation. Only TM can be read: use the target's TM file."
+        )
+    rows = table.numbers()
     is_shaped = rows.shape[1] == 7 and np.isfinite(rows).all() and (rows[:, :3] > 0).all()
     if not is_shaped or (rows[:, :2] % 1).any() or rows[:, 1].max() > 360 or rows[:, 2].max() > _HIGHEST_GIGAHERTZ:
         raise ValueError(
@@ -89,8 +117,9 @@ def load_fresnel(
         band, source, _ = np.argwhere(mask != arcs)[0]
         raise _incomplete(name, ring, f"source {numbers[source]:g} at {gigahertz[band]:g} GHz does not")
 
-    usable = arcs & ~_glitches(abs(total - incident))
-    # A source is calibrated at one receiver, so a glitch there spoils all of its data.
+    spikes = np.zeros_like(mask) if keep_spikes else _spikes(abs(total - incident))
+    usable = arcs & ~spikes
+    # A source is calibrated at one receiver, so a spike there spoils all of its data.
     usable &= usable[:, np.arange(len(numbers)), opposite, None]
     wavelength = scipy.constants.c / (1e9 * gigahertz[-1])
     acquisition = Acquisition(
@@ -107,16 +136,21 @@ def load_fresnel(
     if not (measured := incident[:, np.arange(len(numbers)), opposite]).all():
         raise ValueError(f"{name} cannot be calibrated: an incident field opposite its source is zero.")
     expected = 0.25j * hankel1(0, acquisition.wavenumbers * (ring.source_radius + ring.receiver_radius))
-    if axis_offset is None:
-        axis_offset = _KNOWN_OFFSETS.get(round(float(abs(rows[:, 3:]).sum()), 2), 0.0)
-    detours = read_finite(axis_offset, "axis_offset") * (1 - np.cos(turns - turns[opposite, None]))
+    offset = 0 if axis_offset is None else read_finite(axis_offset, "axis_offset")
+    detours = offset * (1 - np.cos(turns - turns[opposite, None]))
     factors = (expected[:, None] / measured)[:, :, None] * np.exp(
         -1j * acquisition.wavenumbers[:, None, None] * detours
     )
+    if spikes.any():
+        warnings.warn(
+            f"Left out {spikes.sum()} spike(s) in {name}, and so {(mask & ~usable).sum()} of its {len(rows)} readings. "
+            f"To keep them, give {option('keep_spikes')}.",
+            stacklevel=2,
+        )
     return np.where(usable, (total - incident) * factors, np.nan), acquisition
 
 
-def _glitches(sizes: np.ndarray) -> np.ndarray:
+def _spikes(sizes: np.ndarray) -> np.ndarray:
     """Readings far above both their neighbours and their band, which no wave from so small a target can give."""
     beside = np.fmax(np.roll(sizes, 1, 2), np.roll(sizes, -1, 2))
     return (sizes > 2 * beside) & (sizes > np.nanquantile(sizes, 0.9, (1, 2), keepdims=True))

@@ -11,9 +11,9 @@ from neuralhelm.datasets import load_fresnel
 LINES, DATA = stand_in(2001, 6)
 
 
-def load(folder, text, name="target.exp"):
+def load(folder, text, name="target.exp", **options):
     (folder / name).write_bytes(gzip.compress(text.encode()) if name.endswith("gz") else text.encode())
-    return load_fresnel(folder / name)
+    return load_fresnel(folder / name, **options)
 
 
 @pytest.mark.parametrize(("year", "sources"), [(2001, 36), (2005, 8), (2005, 18)])
@@ -50,7 +50,7 @@ def test_the_way_a_file_is_saved_does_not_matter(tmp_path, text, name):
         ([LINES[1], *LINES[1:]], "source 1 at 2 GHz does not"),
         ([*LINES[:-1], LINES[-1][:40]], "Line 588 .* has 5 columns"),
         ([line[:-15] for line in LINES], "seven columns"),
-        (HEADER, "no table"),
+        (HEADER, "no number|no table"),
     ],
 )
 def test_a_damaged_file_is_named(tmp_path, lines, message):
@@ -70,9 +70,35 @@ def test_default_inversion_finds_the_cylinder(tmp_path):
 def test_a_spike_is_left_out_with_all_that_it_would_calibrate(tmp_path, step, lost):
     lines = list(LINES)
     lines[2 * step] = lines[2 * step][:-14] + "   4.1475E+000"
-    data, acquisition = load(tmp_path, "\n".join(lines))
+    with pytest.warns(UserWarning, match=rf"1 spike.* {lost} of its 588 readings.*keep_spikes"):
+        data, acquisition = load(tmp_path, "\n".join(lines))
     assert (np.isnan(data) & ~np.isnan(DATA)).sum() == lost
     np.testing.assert_allclose(data[acquisition.mask], DATA[acquisition.mask], rtol=1e-4)
+    kept = load(tmp_path, "\n".join(lines), keep_spikes=True)[0]
+    assert (abs(kept - DATA) > 1e-3 * abs(DATA)).sum() == lost
+    np.testing.assert_array_equal(np.isnan(kept), np.isnan(DATA))
+
+
+@pytest.mark.parametrize(
+    ("name", "header"),
+    [
+        ("FoamDielExtTE.exp", ""),
+        ("rectTE_8f.txt.gz", ""),
+        ("foamdielintte.exp", ""),
+        ("target_te.exp", ""),
+        ("FoamDielExtTM.exp", "# Polarization : TE (H //)"),
+        ("a.exp", "polarisation: te"),
+    ],
+)
+def test_te_does_not_load_as_tm(tmp_path, name, header):
+    with pytest.raises(ValueError, match=f"The {'header' if header else 'name'} of .* TE polarisation"):
+        load(tmp_path, "\n".join([header, *LINES]), name)
+
+
+@pytest.mark.parametrize("name", ["PLATE.EXP", "test_site.exp", "TEST.txt"])
+def test_other_words_do_not_count_as_te(tmp_path, name):
+    text = "\n".join(["# INSTITUTE", "# Polarization : TM (E //)", *LINES])
+    np.testing.assert_allclose(load(tmp_path, text, name)[0], DATA, rtol=1e-4)
 
 
 def test_an_axis_off_centre_is_undone(tmp_path):
