@@ -1,25 +1,31 @@
-import contextlib
 import json
 import os
 import sys
+import warnings
 
-import h5py
 import numpy as np
 import PIL.Image
 import pytest
 import scipy.io
-import scipy.sparse as sp
-import segyio
 from fresnel_files import stand_in
 from scipy.sparse.linalg import spsolve
 
-from neuralhelm import Acquisition, HelmholtzProblem, WideBandInverter, simulate_scattering, simulate_survey
+from neuralhelm import (
+    Acquisition,
+    HelmholtzProblem,
+    WideBandInverter,
+    filtered_back_projection,
+    io,
+    simulate_scattering,
+    simulate_survey,
+)
 from neuralhelm.cli import main
-from neuralhelm.cli.reading import Input, read_matrix, read_model, read_positions
+from neuralhelm.datasets import load_fresnel
 
 SPEED = 1500.0 + 10 * np.arange(12 * 17).reshape(12, 17)
 MATRIX = HelmholtzProblem(SPEED, frequency=10, spacing=10, layer_width=3).matrix()
 SOLVE = "--frequency 10 --spacing 10 --source 20 30"
+SURVEY = "simulate survey model.npy d.npy --sources places.txt --receivers places.txt"
 RING = {"frequencies": [1.5, 3], "n_sources": 12, "n_receivers": 12, "grid_size": 24}
 
 
@@ -27,6 +33,7 @@ RING = {"frequencies": [1.5, 3], "n_sources": 12, "n_receivers": 12, "grid_size"
 def in_a_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     np.save("model.npy", SPEED)
+    (tmp_path / "places.txt").write_text("10 10\n20 90\n")
     (tmp_path / "ring.json").write_text(json.dumps(RING))
 
 
@@ -34,60 +41,46 @@ def run(line):
     return main([*line.split(), "--quiet"])
 
 
-def save_hdf5(name, **arrays):
-    with h5py.File(name, "w") as file:
-        file.update(arrays)
+def field(speed=SPEED, spacing=10, **options):
+    problem = HelmholtzProblem(speed, frequency=10, spacing=spacing, **options)
+    return problem.field(spsolve(problem.matrix(), problem.point_source((20, 30))))
 
 
-def save_matlab_73(name, values):
-    with h5py.File(name, "w", userblock_size=512) as file:
-        if sp.issparse(values):
-            columns, group = values.tocsc(), file.create_group("A")
-            group.update(
-                data=columns.data.view([("real", float), ("imag", float)]), ir=columns.indices, jc=columns.indptr
-            )
-            group.attrs["MATLAB_sparse"] = values.shape[0]
-        else:
-            file.create_dataset("vp", data=values.T).attrs["MATLAB_class"] = np.bytes_("double")
-    with open(name, "r+b") as file:
-        file.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\x00\x02IM")
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        ("model.sgy.gz", {"spacing": (10, 12.5)}),
+        ("model.sgy.gz --spacing 10 12.51", {"spacing": (10, 12.51)}),
+        ("model.sgy.gz --spacing 8 --ignore-file-spacing", {"spacing": 8}),
+        ("model.npy --density model.sgy.gz", {"spacing": (10, 12.5), "density": SPEED}),
+        ("model.vp --shape 12 17 --dtype >f4 --order xz --spacing 10 --density model.npy", {"density": SPEED}),
+        ("HDF5:model.0:vp --spacing 10", {}),
+        ("depths.csv --labels column --decimal , --fill 1500 --spacing 10", {}),
+    ],
+)
+def test_options_reach_the_readers(arguments, expected, tmp_path):
+    io.write_model("model.sgy.gz", SPEED, spacing=(10, 12.5))
+    io.write_model("model.vp", SPEED, dtype=">f4", order="xz")
+    io.write_model("model.0", SPEED, name="vp", format="hdf5")
+    rows = "\n".join(";".join(f"{cell:,.0f}" for cell in (10 * z, *row)) for z, row in enumerate(SPEED))
+    (tmp_path / "depths.csv").write_text(rows.replace(",", ".").replace("1.500", "NaN"))
+    model, _, rest = arguments.partition(" ")
+    assert run(f"solve {model} u.npy --frequency 10 --source 20 30 {rest}") == 0
+    np.testing.assert_allclose(np.load("u.npy"), field(**expected), atol=1e-8)
 
 
-def save_segy(name, order):
-    spec = segyio.spec()
-    spec.format, spec.samples, spec.tracecount, spec.endian = 1, range(12), 17, order
-    with segyio.create(name, spec) as file:
-        file.trace = SPEED.T.astype(np.float32, order="C")
-
-
-MODELS = {
-    "a.npy": lambda name: np.save(name, np.asfortranarray(SPEED, ">f4")[None]),
-    "a.npz": lambda name: np.savez_compressed(name, vp=SPEED, x=np.arange(17), dx=10, unit="m"),
-    "a.MAT": lambda name: scipy.io.savemat(
-        name, {"vp": SPEED, "x": np.arange(17), "dx": 10, "unit": "m"}, appendmat=False
-    ),
-    "b.mat": lambda name: save_matlab_73(name, SPEED),
-    "a.h5": lambda name: save_hdf5(name, **{"model/vp": SPEED, "dx": 10}),
-    "a.sgy": lambda name: save_segy(name, "big"),
-    "a.segy": lambda name: save_segy(name, "little"),
-    "a.csv": lambda name: np.savetxt(name, SPEED, delimiter=";", header="Speeds", comments=""),
-}
-MATRICES = {
-    "A.mtx": lambda name: scipy.io.mmwrite(name, MATRIX),
-    "A.npz": lambda name: sp.save_npz(name, MATRIX.tocoo()),
-    "A.mat": lambda name: scipy.io.savemat(name, {"A": MATRIX, "b": np.ones(MATRIX.shape[0])}),
-    "B.mat": lambda name: save_matlab_73(name, MATRIX),
-}
-
-
-@pytest.mark.parametrize("name", MODELS | MATRICES)
-def test_each_format_is_read_and_damage_is_named(name):
-    (MODELS | MATRICES)[name](name)
-    read = read_model if name in MODELS else read_matrix
-    assert abs(read(Input.parse(name)) - (SPEED if name in MODELS else MATRIX)).max() == 0
-    os.truncate(name, os.path.getsize(name) // 2 + 1)
-    with pytest.raises(ValueError, match=r"damaged|columns|no array|no number"):
-        read(Input.parse(name))
+@pytest.mark.parametrize(
+    ("line", "status", "size"),
+    [
+        (f"solve model.npy u.npy {SOLVE}", 0, "0.7333 x 1.067 wavelengths (12 x 17 nodes, spaced 10 x 10; 15 points"),
+        (f"solve model.npy u.npy {SOLVE} --frequency 1e4", 1, "733.3 x 1067 wavelengths"),
+        (f"{SURVEY} --frequencies 5 15 --spacing 10 20", 0, "1.1 x 3.2 wavelengths"),
+        ("simulate scattering model.npy d.npy --acquisition ring.json", 1, "3 x 3 wavelengths"),
+    ],
+)
+def test_the_size_in_wavelengths_is_printed_even_if_the_job_fails(line, status, size, capsys):
+    assert run(line) == status
+    assert size in capsys.readouterr().out
 
 
 def test_solve_with_a_model(capsys):
@@ -107,7 +100,7 @@ def test_solve_with_a_model(capsys):
 
 
 def test_solve_with_a_matrix():
-    MATRICES["A.mat"]("A.mat")
+    scipy.io.savemat("A.mat", {"A": MATRIX, "b": np.ones(MATRIX.shape[0])})
     assert run("solve A.mat u.npy --rhs A.mat --picture u.svg") == 0
     np.testing.assert_allclose(MATRIX @ np.load("u.npy"), 1, atol=1e-7)
 
@@ -124,7 +117,12 @@ def test_solve_with_a_matrix():
         (f"solve model.npy no/u.npy {SOLVE}", 1, "folder that can be written"),
         (f"solve none.npy u.npy {SOLVE}", 1, "no file"),
         (f"solve ring.json u.npy {SOLVE}", 1, "to show its format"),
-        (f"solve xyz.txt u.npy {SOLVE}", 1, "two coordinates and a value"),
+        (f"solve xyz.txt u.npy {SOLVE}", 1, "coordinates and a value"),
+        ("solve model.npy u.npy --frequency 10 --source 20 30", 1, "needs --spacing"),
+        (f"solve spaced.npz u.npy {SOLVE}", 1, "of 10, 10, but 'spaced.npz' gives 10, 20"),
+        (f"solve model.npy u.npy {SOLVE} --density spaced.npz", 1, "--ignore-file-spacing"),
+        (f"solve volume.npy u.npy {SOLVE}", 1, "is a volume of shape (2, 12, 17)"),
+        (f"{SURVEY} --frequencies 5 --spacing 10 --sources xyz.txt", 1, "gives 3 coordinates"),
         ("solve model.npy u.npy", 1, "--frequency"),
         ("solve model.npy u.npy --rhs model.npy --frequency 3", 1, "--frequency is for a model"),
         (f"solve model.npy u.npy {SOLVE} --architecture two-grid --max-iter 1", 3, "max_iter"),
@@ -137,6 +135,8 @@ def test_solve_with_a_matrix():
 def test_failures_have_a_status_and_a_cause_and_write_nothing(line, status, message, capsys, tmp_path):
     np.savez("two.npz", vp=SPEED, vs=SPEED)
     np.savetxt("xyz.txt", [(z, x, 1500) for z in (1, 2, 3) for x in (1, 2)])
+    io.write_model("spaced.npz", SPEED, spacing=(10, 20))
+    np.save("volume.npy", [SPEED, SPEED])
     os.link("model.npy", "link.npy")
     before = {file: file.read_bytes() for file in tmp_path.iterdir()}
     assert run(line) == status
@@ -145,7 +145,7 @@ def test_failures_have_a_status_and_a_cause_and_write_nothing(line, status, mess
 
 
 def test_a_missing_extra_is_named(monkeypatch, capsys):
-    MODELS["a.h5"]("a.h5")
+    io.write_model("a.h5", SPEED)
     monkeypatch.setitem(sys.modules, "h5py", None)
     assert run(f"solve a.h5 u.npy {SOLVE}") == 1
     assert "[hdf5]" in capsys.readouterr().err
@@ -169,6 +169,9 @@ def test_simulate_survey():
     expected = simulate_survey(SPEED, sources=places, receivers=places, frequencies=[5, 9], spacing=(10, 12))
     with np.load("d.npz") as file:
         np.testing.assert_array_equal(file["data"], expected)
+    np.savetxt("ids.txt", [(7, x, z) for z, x in places])
+    assert run(f"simulate survey model.npy d.npy {geometry} --sources ids.txt --source-columns id,x,z") == 0
+    np.testing.assert_array_equal(np.load("d.npy"), expected)
 
 
 def test_simulate_train_and_invert(capsys):
@@ -211,21 +214,16 @@ def test_invert_a_fresnel_file(tmp_path):
     assert (row, column) == pytest.approx((31, 20.5), abs=2)
 
 
-@pytest.mark.parametrize(
-    ("header", "expected"),
-    [
-        ("sx,sz", 2),
-        ("SourceX,SourceDepth", 2),
-        ("# x z (z is depth)", 2),
-        ("z_m,x_m", 1),
-        ("Six boxes", 1),
-        ("x,elevation", None),
-    ],
-)
-def test_a_header_says_which_column_is_the_depth(tmp_path, header, expected):
-    (tmp_path / "a.csv").write_text(f"{header}\n1,2\n")
-    with pytest.raises(ValueError, match="no depth") if expected is None else contextlib.nullcontext():
-        assert read_positions(Input.parse("a.csv"))[0, 0] == expected
+def test_a_fresnel_file_takes_its_options(tmp_path, capsys):
+    lines = stand_in(2001, 6, (1, 2))[0]
+    lines[14] = lines[14][:-14] + "   4.1475E+000"
+    (tmp_path / "a.exp").write_text("\n".join(lines))
+    with warnings.catch_warnings(action="always"):
+        assert run("invert a.exp image.npy --method linear") == 0
+    assert "neuralhelm: Left out 1 spike" in capsys.readouterr().err
+    assert run("invert a.exp image.npy --method linear --keep-spikes --axis-offset 0.03") == 0
+    expected = filtered_back_projection(*load_fresnel("a.exp", keep_spikes=True, axis_offset=0.03))
+    np.testing.assert_allclose(np.load("image.npy"), expected)
 
 
 def test_two_data_sets_differ_unless_they_share_a_seed():

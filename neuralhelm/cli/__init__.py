@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+import warnings
 from collections.abc import Sequence
 
 import torch
@@ -34,7 +35,9 @@ def _parser() -> argparse.ArgumentParser:
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
     try:
-        print(options.run(options))
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: print(f"neuralhelm: {message}", file=sys.stderr)
+            print(options.run(options))
     except (*_EXPLAINED, ConvergenceError) as error:
         print(f"neuralhelm: {error}", file=sys.stderr)
         return NOT_CONVERGED if isinstance(error, ConvergenceError) else FAILED

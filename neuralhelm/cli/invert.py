@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from neuralhelm import Acquisition, WideBandInverter, datasets, filtered_back_projection, full_waveform_inversion, plot
-from neuralhelm.cli.options import acquisition_of, add_acquisition, add_command
-from neuralhelm.cli.reading import TEXT_SUFFIXES, Input, read_array
+from neuralhelm import Acquisition, WideBandInverter, filtered_back_projection, full_waveform_inversion, plot
+from neuralhelm.cli.inputs import Input, add_raw_options, array_in
+from neuralhelm.cli.options import acquisition_of, add_acquisition, add_command, fresnel_in
+from neuralhelm.cli.sizes import print_image_size
 from neuralhelm.cli.writing import add_outputs, require_outputs, write
 from neuralhelm.inverse.samples import read_data
 from neuralhelm.inverse.simulation import can_simulate
@@ -27,6 +28,9 @@ def add_to(commands: Any) -> None:
         help="(default: network with --inverter, else waveform; waveform with --inverter starts from its image)",
     )
     add_acquisition(parser, "the Fresnel file's, or the inverter's")
+    add("--decimal", choices=(".", ","), metavar="MARK", help="of a Fresnel file: . or ,")
+    add("--axis-offset", type=float, metavar="METRES", help="of a Fresnel file's turntable, away from the source")
+    add_raw_options(parser)
 
 
 def run(options: argparse.Namespace) -> str:
@@ -34,6 +38,8 @@ def run(options: argparse.Namespace) -> str:
     inverter = WideBandInverter.load(options.inverter.path, device=options.device) if options.inverter else None
     method = options.method or ("network" if inverter else "waveform")
     data, acquisition = _read(options, inverter)
+    if acquisition:
+        print_image_size(acquisition)
     if inverter and method == "network":
         images = inverter.predict(data)
     elif method == "network":
@@ -51,12 +57,14 @@ def run(options: argparse.Namespace) -> str:
 
 def _read(options: argparse.Namespace, inverter: WideBandInverter | None) -> tuple[np.ndarray, Acquisition | None]:
     known = [acquisition_of(options), inverter.acquisition if inverter else None]
-    if options.data.suffix in TEXT_SUFFIXES:
+    if options.data.format == "text":
         size = next((each.image_shape[0] for each in known if each), None)
-        data, own = datasets.load_fresnel(options.data.path, grid_size=size)
+        data, own = fresnel_in(options.data, options, grid_size=size, axis_offset=options.axis_offset)
         known.append(own)
+    elif options.axis_offset is not None:
+        raise ValueError(f"--axis-offset is for an Institut Fresnel file, but {options.data} is not text.")
     else:
-        data = read_array(options.data, axes=(2, 3, 4))
+        data = array_in(options.data, (2, 3, 4), options)
     given = [each for each in known if each]
     if different := sorted({name for each in given for name in _differences(each, given[0])}):
         raise ValueError(

@@ -4,14 +4,21 @@ import argparse
 from collections.abc import Callable
 from typing import Any
 
-from neuralhelm.cli.reading import TEXT_SUFFIXES, Input, read_model
+import numpy as np
+
+from neuralhelm.cli.inputs import Input, add_raw_options, add_table_options, model_in
 from neuralhelm.datasets import load_fresnel
 from neuralhelm.forward.boundaries import KINDS, SIDES
 from neuralhelm.forward.estimator import ARCHITECTURES
 from neuralhelm.forward.schemes import SCHEMES
 from neuralhelm.inverse.acquisition import Acquisition
 
-MODEL_HELP = "speeds as (z, x): .npy, .npz, .mat, .h5, .sgy or a text table; FILE:NAME picks one of several arrays"
+MODEL_HELP = (
+    "speeds as (z, x): .npy, .npz, .mat, .h5, .sgy, raw binary or a text table. FILE:NAME picks one of several arrays, "
+    "and FORMAT:FILE names the format"
+)
+# A file's spacing may come from rounded coordinates.
+_SAME_SPACING = 0.005
 
 
 def add_command(
@@ -27,7 +34,15 @@ def add_command(
 
 def add_model_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("the model").add_argument
-    add("--spacing", type=float, nargs="+", metavar="H", help="between nodes: one number, or DZ DX")
+    add(
+        "--spacing",
+        type=float,
+        nargs="+",
+        metavar="H",
+        help="between nodes: one number, or DZ DX (default: the file's)",
+    )
+    add("--ignore-file-spacing", action="store_true", help="overrule the coordinates in the files")
+    add("--fill", type=float, metavar="SPEED", help="for nodes that the file of speeds lacks, or marks as missing")
     add("--transpose", action="store_true", help="the files of speed, density and quality hold (x, z)")
     add("--density", type=_number_or_input, help="a number or a file")
     add("--quality", type=_number_or_input, help="Q: a number or a file")
@@ -35,38 +50,59 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     for side in (side for pair in SIDES for side in pair):
         add(f"--{side}", type=str.lower, choices=KINDS, metavar="KIND", help="this side's boundary")
     add("--scheme", type=str.lower, choices=SCHEMES, help="(default: accurate)")
+    add_table_options(parser)
+    add_raw_options(parser)
     parser.add_argument("--architecture", type=str.lower, choices=ARCHITECTURES, default="auto", help="(default: auto)")
     parser.add_argument("--rtol", type=float, default=1e-7, help="(default: 1e-7)")
 
 
 def model_of(source: Input, options: argparse.Namespace) -> dict[str, Any]:
     """Arguments for a problem or a survey."""
-    if options.spacing is None:
-        raise ValueError("A model needs --spacing.")
-
-    def grid(value: Input | float | None) -> Any:
-        return (read_model(value).T if options.transpose else read_model(value)) if isinstance(value, Input) else value
-
+    given = {"speed": source, "density": options.density, "quality": options.quality}
+    files = {name: each for name, each in given.items() if isinstance(each, Input)}
+    models = {name: model_in(each, options, options.fill if name == "speed" else None) for name, each in files.items()}
     return {
-        "speed": grid(source),
-        "spacing": options.spacing if len(options.spacing) > 1 else options.spacing[0],
-        "density": grid(options.density),
-        "quality": grid(options.quality),
+        **given,
+        **{name: model.values for name, model in models.items()},
+        "spacing": _spacing(options.spacing, {str(files[name]): model.spacing for name, model in models.items()}),
         "boundary": {side: getattr(options, side) or options.boundary or "pml" for pair in SIDES for side in pair},
         "scheme": options.scheme or "accurate",
     }
 
 
+def _spacing(given: list[float] | None, in_files: dict[str, tuple[float, ...] | None]) -> list[float]:
+    """(dz, dx), on which the option and every file that gives one must agree."""
+    if given is not None and len(given) > 2:
+        raise ValueError(f"--spacing takes one number, or DZ DX; got {len(given)}.")
+    claims = {"--spacing": given, **in_files}
+    pairs = {name: np.broadcast_to(claim, 2).tolist() for name, claim in claims.items() if claim}
+    if not pairs:
+        raise ValueError(f"{next(iter(in_files))} does not give its spacing along both axes, so it needs --spacing.")
+    (first, spacing), *others = pairs.items()
+    for name, other in others:
+        if not np.allclose(other, spacing, rtol=_SAME_SPACING, atol=0):
+            raise ValueError(
+                f"{first} gives a spacing (dz, dx) of {spacing[0]:g}, {spacing[1]:g}, but {name} gives {other[0]:g}, "
+                f"{other[1]:g}. To overrule the files, give both --spacing and --ignore-file-spacing."
+            )
+    return spacing
+
+
 def add_acquisition(parser: argparse.ArgumentParser, default: str) -> None:
     summary = f"a .json of Acquisition's options, or an Institut Fresnel file (default: {default})"
     parser.add_argument("--acquisition", type=Input.parse, metavar="FILE", help=summary)
+    parser.add_argument("--keep-spikes", action="store_true", help="of an Institut Fresnel file")
+
+
+def fresnel_in(source: Input, options: argparse.Namespace, **settings: Any) -> tuple[np.ndarray, Acquisition]:
+    return load_fresnel(source.path, keep_spikes=options.keep_spikes, decimal=vars(options).get("decimal"), **settings)
 
 
 def acquisition_of(options: argparse.Namespace) -> Acquisition | None:
     if (source := options.acquisition) is None:
         return None
-    if source.suffix in TEXT_SUFFIXES:
-        return load_fresnel(source.path)[1]
+    if source.format == "text":
+        return fresnel_in(source, options)[1]
     try:
         return Acquisition.from_json(source.path.read_bytes())
     except (ValueError, TypeError) as error:

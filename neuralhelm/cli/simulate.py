@@ -5,8 +5,16 @@ from pathlib import Path
 from typing import Any
 
 from neuralhelm import Acquisition, datasets, simulate_scattering, simulate_survey
+from neuralhelm.cli.inputs import (
+    Input,
+    add_position_options,
+    add_raw_options,
+    add_table_options,
+    array_in,
+    positions_in,
+)
 from neuralhelm.cli.options import MODEL_HELP, acquisition_of, add_acquisition, add_command, add_model_options, model_of
-from neuralhelm.cli.reading import Input, read_array, read_positions
+from neuralhelm.cli.sizes import print_image_size, print_model_size
 from neuralhelm.cli.writing import add_outputs, require_outputs, write
 from neuralhelm.datasets.families import FAMILIES
 from neuralhelm.inverse.simulation import SCHEMES
@@ -23,15 +31,18 @@ def add_to(commands: Any) -> None:
             type=Input.parse,
             required=True,
             metavar="FILE",
-            help="z, x on each row, or x, z under such a header",
+            help="z, x on each row, or any columns under a header that names them",
         )
     add("--frequencies", type=float, nargs="+", required=True, metavar="F")
     add("--resume", type=Path, metavar="FOLDER", help="keep progress here, and go on from it")
+    add_position_options(survey)
     add_model_options(survey)
 
     scattering = add_command(commands, "scattering", "the scattered field of your own contrasts", run_scattering)
     scattering.add_argument("contrast", type=Input.parse, help="an image (y, x), or a stack of them")
     add_outputs(scattering, "data", picture=False)
+    add_table_options(scattering)
+    add_raw_options(scattering)
 
     dataset = add_command(commands, "dataset", "random media and their data, for train inverter", run_dataset)
     add = dataset.add_argument
@@ -49,10 +60,12 @@ def add_to(commands: Any) -> None:
 
 def run_survey(options: argparse.Namespace) -> str:
     require_outputs(options)
+    model = model_of(options.model, options)
+    print_model_size(model["speed"], model["spacing"], options.frequencies)
     data = simulate_survey(
-        **model_of(options.model, options),
-        sources=read_positions(options.sources),
-        receivers=read_positions(options.receivers),
+        **model,
+        sources=positions_in(options.sources, options.source_columns, options),
+        receivers=positions_in(options.receivers, options.receiver_columns, options),
         frequencies=options.frequencies,
         architecture=options.architecture,
         rtol=options.rtol,
@@ -66,7 +79,8 @@ def run_survey(options: argparse.Namespace) -> str:
 
 def run_scattering(options: argparse.Namespace) -> str:
     require_outputs(options)
-    contrast, acquisition = read_array(options.contrast, axes=(2, 3)), acquisition_of(options) or Acquisition()
+    contrast, acquisition = array_in(options.contrast, (2, 3), options), acquisition_of(options) or Acquisition()
+    print_image_size(acquisition)
     data = simulate_scattering(
         contrast, acquisition, scheme=options.scheme, device=options.device, verbose=not options.quiet
     )
@@ -74,10 +88,11 @@ def run_scattering(options: argparse.Namespace) -> str:
 
 
 def run_dataset(options: argparse.Namespace) -> str:
+    print_image_size(acquisition := acquisition_of(options) or Acquisition())
     X, _ = datasets.make_scattering(
         options.family,
         options.samples,
-        acquisition=acquisition_of(options),
+        acquisition=acquisition,
         scheme=options.scheme,
         blur=options.blur,
         random_state=options.seed,

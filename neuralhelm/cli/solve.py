@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from neuralhelm import ConvergenceError, HelmholtzProblem, NeuralHelmholtzPreconditioner, SolveResult, plot
+from neuralhelm.cli.inputs import Input, array_in, matrix_in
 from neuralhelm.cli.options import MODEL_HELP, add_command, add_model_options, model_of
-from neuralhelm.cli.reading import Input, read_array, read_matrix
+from neuralhelm.cli.sizes import print_model_size
 from neuralhelm.cli.writing import add_outputs, require_outputs, write
 from neuralhelm.forward.boundaries import SIDES
 
@@ -17,6 +18,8 @@ _FOR_MODELS = (
     "source",
     "spacing",
     "transpose",
+    "fill",
+    "ignore_file_spacing",
     "density",
     "quality",
     "scheme",
@@ -45,8 +48,10 @@ def run(options: argparse.Namespace) -> str:
 
 def _with_model(options: argparse.Namespace) -> str:
     if options.frequency is None or options.source is None:
-        raise ValueError("A model needs --frequency, --spacing and --source; a matrix needs --rhs.")
-    problem = HelmholtzProblem(frequency=options.frequency, **model_of(options.input, options))
+        raise ValueError("A model needs --frequency and --source; a matrix needs --rhs.")
+    model = model_of(options.input, options)
+    print_model_size(model["speed"], model["spacing"], [options.frequency])
+    problem = HelmholtzProblem(frequency=options.frequency, **model)
     b = problem.point_source(options.source if len(options.source) > 1 else options.source[0])
     result = _solve(_fitted(problem, options), b)
     field = problem.field(result.x)
@@ -58,8 +63,8 @@ def _with_model(options: argparse.Namespace) -> str:
 def _with_matrix(options: argparse.Namespace) -> str:
     if given := [name for name in _FOR_MODELS if getattr(options, name)]:
         raise ValueError(f"--{given[0]} is for a model, but --rhs says that the input is a matrix.")
-    A, b = read_matrix(options.input), read_array(options.rhs, axes=(1, 2))
-    if options.rhs.suffix == ".mat" and b.ndim == 2 and A.shape[0] not in b.shape:
+    A, b = matrix_in(options.input, options), array_in(options.rhs, (1, 2), options)
+    if options.rhs.format == "mat" and b.ndim == 2 and A.shape[0] not in b.shape:
         raise ValueError(f"{options.rhs} holds a grid, whose nodes MATLAB numbers by columns. Save it as b(:).")
     precond = _fitted(A, options)
     result = _solve(precond, b.ravel() if b.shape in ((A.shape[0], 1), (1, A.shape[0])) else b)

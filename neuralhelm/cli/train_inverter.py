@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from neuralhelm import Acquisition, WideBandInverter
+from neuralhelm.cli.inputs import Input, array_in
 from neuralhelm.cli.options import acquisition_of, add_acquisition, add_command
-from neuralhelm.cli.reading import Input, read_array
 from neuralhelm.cli.writing import require_output
 from neuralhelm.inverse.networks.design import ARCHITECTURES
 from neuralhelm.inverse.noise import NOISE_MODELS
-from neuralhelm.jobs.chunks import RECORD, Folder
+from neuralhelm.jobs.folders import RECORD, Folder
 
 
 def add_to(commands: Any) -> None:
@@ -32,7 +32,7 @@ def add_to(commands: Any) -> None:
 def run(options: argparse.Namespace) -> str:
     acquisition, folder = acquisition_of(options), options.data.path
     if folder.is_dir():
-        options.data, options.images = Input(folder / "X.npy", None), options.images or Input(folder / "y.npy", None)
+        options.data, options.images = Input(folder / "X.npy"), options.images or Input(folder / "y.npy")
         if acquisition is None and (text := Folder(folder).settings.get("acquisition")):
             acquisition = Acquisition.from_json(text)
     elif options.images is None:
@@ -51,7 +51,7 @@ def run(options: argparse.Namespace) -> str:
         verbose=not options.quiet,
     )
     try:
-        inverter.fit(read_array(options.data, axes=(3, 4)), read_array(options.images, axes=(3,)))
+        inverter.fit(array_in(options.data, (3, 4), options), array_in(options.images, (3,), options))
     except KeyboardInterrupt:
         if not inverter.__sklearn_is_fitted__():
             raise

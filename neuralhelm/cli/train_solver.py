@@ -6,8 +6,8 @@ import os
 from pathlib import Path
 from typing import Any
 
+from neuralhelm.cli.inputs import Input, add_raw_options, add_table_options, array_in
 from neuralhelm.cli.options import add_command
-from neuralhelm.cli.reading import Input, read_array
 from neuralhelm.cli.writing import require_output
 from neuralhelm.forward.losses import LOSSES
 from neuralhelm.forward.networks import LEARNED_ARCHITECTURES, TWO_GRID
@@ -37,6 +37,8 @@ def add_to(commands: Any) -> None:
         help="a file to save progress in and resume from (default: OUTPUT.checkpoint, removed at the end)",
     )
     add("--seed", type=int, default=0, help="(default: 0)")
+    add_table_options(solver)
+    add_raw_options(solver)
     add = solver.add_argument_group("the paper's networks").add_argument
     add("--points-per-wavelength", type=float, help="of the slowest wave")
     add("--grid-size", type=int, help=f"(default: {DEFAULT_GRID_SIZE})")
@@ -70,7 +72,7 @@ def run(options: argparse.Namespace) -> str:
             options.output,
             architecture=_architecture(options),
             weights=options.weights,
-            media=read_array(options.media, axes=(2, 3)) if options.media else None,
+            media=array_in(options.media, (2, 3), options) if options.media else None,
             loss=options.loss,
             applications=options.applications,
             points_per_wavelength=options.points_per_wavelength,

@@ -10,7 +10,7 @@ import numpy as np
 import scipy.io
 from matplotlib.figure import Figure
 
-from neuralhelm.cli.reading import Input
+from neuralhelm.cli.inputs import Input
 from neuralhelm.jobs.files import replacing, require_writable
 
 _WRITERS: dict[str, Callable[[BinaryIO, dict[str, Any]], None]] = {

@@ -1,0 +1,105 @@
+"""The files named on the command line, and the options that say how `neuralhelm.io` is to read them."""
+
+import argparse
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from neuralhelm import io
+from neuralhelm.io.files import ENDINGS, format_by_ending
+from neuralhelm.io.grids import LABELS
+
+
+class Input(NamedTuple):
+    """``FORMAT:FILE:NAME``, of which only the file is needed."""
+
+    path: Path
+    name: str | None = None
+    stated_format: str | None = None
+
+    @classmethod
+    def parse(cls, text: str) -> "Input":
+        format, colon, rest = text.partition(":")
+        if colon and format.lower() in ENDINGS and not Path(text).exists():
+            return cls.parse(rest)._replace(stated_format=format.lower())
+        file, _, name = text.rpartition(":")
+        return cls(Path(file), name) if not Path(text).exists() and Path(file).is_file() else cls(Path(text))
+
+    @property
+    def format(self) -> str | None:
+        return self.stated_format or format_by_ending(self.path)
+
+    def __str__(self) -> str:
+        return repr(str(self.path))
+
+
+def add_table_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("text tables, where a file leaves a doubt").add_argument
+    add("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark: . or ,")
+    add("--labels", type=str.lower, choices=LABELS, help="whether the first row or column of a grid holds labels")
+
+
+def add_raw_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("raw binary").add_argument
+    add("--shape", type=int, nargs="+", metavar="N", help="NZ NX; for SEG-Y, take the traces in their stored order")
+    add("--dtype", help="such as float32, or '>f4' if it is big-endian")
+    add("--order", help="xz for one trace after another, or zx for one row after another; or NumPy's F or C")
+
+
+def add_position_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("positions, where a file leaves a doubt").add_argument
+    add("--columns", metavar="NAMES", help="what each column holds, such as x,z or id,x,z")
+    for role in ("source", "receiver"):
+        add(f"--{role}-columns", metavar="NAMES", help=f"the same, for the {role}s alone")
+    add("--header", action=argparse.BooleanOptionalAction, help="whether a first line such as 0,1 is a header")
+
+
+def model_in(source: Input, options: argparse.Namespace, fill: float | None) -> io.StoredModel:
+    model = io.read_model(
+        source.path,
+        transpose=options.transpose,
+        fill=fill,
+        ignore_file_spacing=options.ignore_file_spacing,
+        **_settings(source, options),
+    )
+    if model.values.ndim != 2:
+        raise ValueError(
+            f"{source} is a volume of shape {model.values.shape}, but this command takes a 2-D model. Save one slice "
+            "of it, with neuralhelm.io.read_model and write_model."
+        )
+    return model
+
+
+def array_in(source: Input, ndim: tuple[int, ...], options: argparse.Namespace) -> np.ndarray:
+    return io.read_array(source.path, ndim=ndim, **_settings(source, options))
+
+
+def matrix_in(source: Input, options: argparse.Namespace) -> sp.csr_array:
+    return io.read_matrix(
+        source.path, name=source.name, format=source.format, decimal=options.decimal, labels=options.labels
+    )
+
+
+def positions_in(source: Input, columns: str | None, options: argparse.Namespace) -> np.ndarray:
+    return io.read_positions(
+        source.path,
+        columns=columns or options.columns,
+        ndim=2,
+        name=source.name,
+        format=source.format,
+        decimal=options.decimal,
+        header=options.header,
+    )
+
+
+def _settings(source: Input, options: argparse.Namespace) -> dict[str, Any]:
+    """The options serve all of a command's files, so each file gets those that its format can use."""
+    given, names = vars(options), ["decimal", "labels"]
+    may_be_raw = source.stated_format is None and source.path.suffix.lower() == ".dat" and given.get("dtype")
+    if source.format in (None, "raw") or may_be_raw:
+        names += ["shape", "dtype", "order"]
+    elif source.format == "segy":
+        names += ["shape"]
+    return {"name": source.name, "format": source.stated_format, **{name: given.get(name) for name in names}}
