@@ -17,7 +17,9 @@ from neuralhelm.linalg.inputs import (
 )
 from neuralhelm.linalg.memory import require_memory
 
-_RING = 80
+_RING, _RADIUS = 80, 0.5
+# How nearly two ways to give one place must agree, which leaves room for numbers typed with six digits.
+_SAME_PLACE = 1e-5
 
 
 class Acquisition:
@@ -33,7 +35,7 @@ class Acquisition:
     n_sources, n_receivers : int, default=80
         Number j is at angle ``2 pi j / n``, unless angles or positions are given.
     radius : float, default=0.5
-        That of the receivers' ring.
+        That of the receivers' ring. Beside positions that leave no ring to size, it must agree with them.
     grid_size : int or (ny, nx), default=80
     extent : float or (float, float), default=1
         The distance from the first pixel's centre to the last's.
@@ -64,7 +66,7 @@ class Acquisition:
         frequencies: Numbers = (2.5, 5, 10),
         n_sources: int | None = None,
         n_receivers: int | None = None,
-        radius: float = 0.5,
+        radius: float | None = None,
         grid_size: int | tuple[int, int] = 80,
         extent: float | tuple[float, float] = 1.0,
         background_speed: float = 1.0,
@@ -88,7 +90,7 @@ class Acquisition:
         if np.shape(grid_size) not in ((), (2,)):
             raise ValueError(f"grid_size must be an integer or (ny, nx); got {grid_size!r}.")
         ny, nx = (require_count(side, "grid_size", least=2) for side in np.broadcast_to(grid_size, 2).tolist())
-        radius = read_positive_number(radius, "radius")
+        is_sized, radius = radius is not None, read_positive_number(_RADIUS if radius is None else radius, "radius")
         distance = radius if source_radius is None else read_positive_number(source_radius, "source_radius")
 
         self._frequencies, self._source_type, self._image_shape = bands, source_type, (ny, nx)
@@ -98,6 +100,10 @@ class Acquisition:
             "source", n_sources, source_angles, source_positions, 1 if source_type == "plane" else distance
         )
         self._receivers = _place("receiver", n_receivers, receiver_angles, receiver_positions, radius)
+        if source_positions is not None and source_radius is not None:
+            _require_on_ring(self._sources, distance, "source_radius", "source")
+        if receiver_positions is not None and is_sized and (source_type == "plane" or is_placed):
+            _require_on_ring(self._receivers, radius, "radius", "receiver")
         if receiver_positions is None and radius < min(self.spacing):
             raise ValueError(
                 f"radius is {radius:g}, under one pixel of {min(self.spacing):g}. Give it in the unit of extent."
@@ -180,14 +186,19 @@ class Acquisition:
 
     @classmethod
     def from_json(cls, text: str | bytes) -> "Acquisition":
-        """From what `to_json` gave, or from any JSON object of this class's options."""
-        if not isinstance(settings := json.loads(text), dict):
+        """From what `to_json` gave, or from any JSON object of this class's options.
+
+        `to_json` lists each source and receiver. To place them by a radius or by angles instead, delete their list.
+        An option that contradicts a list raises `ValueError`.
+        """
+        if not isinstance(settings := json.loads(text, object_pairs_hook=_without_repeats), dict):
             raise TypeError(f"The JSON must be an object; got {type(settings).__name__}.")
-        directions = settings.pop("source_directions", None)
-        acquisition = cls(**settings)
-        if directions is not None:
-            # Angles would not give these vectors back to the last bit.
-            acquisition._sources = np.array(directions, float).reshape(acquisition.n_sources, 2)
+        if (listed := settings.pop("source_directions", None)) is None:
+            return cls(**settings)
+        directions = _read_directions(listed, settings)
+        acquisition = cls(**settings | {"source_angles": np.arctan2(*directions.T)})
+        # Angles would not give these vectors back to the last bit.
+        acquisition._sources = directions
         return acquisition
 
     @cached_property
@@ -249,6 +260,47 @@ def _place(
     if count not in (None, len(places)):
         raise ValueError(f"n_{role}s is {count}, but {len(places)} {role}s are given. Leave it out.")
     return places
+
+
+def _require_on_ring(places: np.ndarray, radius: float, name: str, role: str) -> None:
+    distances = np.linalg.norm(places, axis=1)
+    if not np.allclose(distances, radius, rtol=_SAME_PLACE, atol=0):
+        raise ValueError(
+            f"{name} is {radius:g}, but {role}_positions has a {role} {distances[abs(distances - radius).argmax()]:g} "
+            f"from the centre. Leave out {name}; or, for a ring, give n_{role}s or {role}_angles in place of the "
+            "positions."
+        )
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """`json` would take the last of two values for a key."""
+    settings: dict[str, Any] = {}
+    for name, value in pairs:
+        if settings.setdefault(name, value) != value:
+            raise ValueError(f"{name} is given twice, with different values. Delete one.")
+    return settings
+
+
+def _read_directions(listed: Numbers, settings: dict[str, Any]) -> np.ndarray:
+    """The unit vectors of saved plane waves, with which the other `settings` must agree."""
+    directions = read_finite(listed, "source_directions")
+    if directions.shape[1:] != (2,) or not np.allclose(np.linalg.norm(directions, axis=1), 1, rtol=_SAME_PLACE):
+        raise ValueError("source_directions must be (y, x) pairs of length 1. It is easier to give source_angles.")
+    angles = settings.get("source_angles")
+    turned = directions if angles is None else _place("source", None, angles, None, 1)
+    agreements = {
+        "source_angles": turned.shape == directions.shape and np.allclose(turned, directions, 0, _SAME_PLACE),
+        "n_sources": settings.get("n_sources") in (None, len(directions)),
+        "source_type": settings.get("source_type") in (None, "plane"),
+        "source_radius": settings.get("source_radius") is None,
+        "source_positions": settings.get("source_positions") is None,
+    }
+    if name := next((name for name, agrees in agreements.items() if not agrees), None):
+        raise ValueError(
+            f"{name} contradicts source_directions, which lists {len(directions)} plane waves. To use {name}, delete "
+            "source_directions."
+        )
+    return directions
 
 
 def _read_mask(mask: Numbers | None, shape: tuple[int, int, int]) -> np.ndarray | None:
