@@ -11,6 +11,7 @@ from scipy.sparse.linalg import splu
 
 from neuralhelm import ConvergenceError, HelmholtzProblem, NeuralHelmholtzPreconditioner
 
+RTOL = 1e-7
 WALLS = ["pml", "sponge", "sommerfeld", "free", "rigid", "periodic"]
 
 
@@ -48,21 +49,23 @@ def check(seed):
         rng.choice(["i2", "f4", ">f8", "c8", "c16"])
     )
     b = [b[::2], b[::-2], np.asfortranarray(b[::2]), b[::2, 0].copy()][rng.integers(4)]
-    given, reference = b.copy(), splu(sp.csc_array(matrix)).solve(b.astype(complex))
+    given, weights = b.copy(), sp.diags_array(1 / abs(matrix).max(axis=1).toarray().ravel())
+    factors = splu(sp.csc_array(weights @ matrix))
+    reference = factors.solve(weights @ b.astype(complex))
+    reference += factors.solve(weights @ (b - matrix @ reference))
 
     def residuals(x):
         return np.linalg.norm(b - matrix @ x, axis=0) / np.linalg.norm(b.astype(complex), axis=0)
 
-    # Rounding in rows of very different sizes keeps any solver from the default tolerance.
-    rtol = float(np.clip(1e3 * residuals(reference).max(), 1e-7, 0.5))
-    precond = NeuralHelmholtzPreconditioner(architecture=str(architecture), rtol=rtol, max_iter=40)
+    precond = NeuralHelmholtzPreconditioner(architecture=str(architecture), rtol=RTOL, max_iter=40)
     try:
         x = precond.fit(A).solve(b, trans=str(trans))
     except ConvergenceError:
         assert architecture == "two-grid", seed
         return False
-    assert np.all(residuals(x) <= 1.01 * rtol), seed
-    assert np.linalg.norm(x - reference) <= max(1e4 * rtol, 1e-3) * np.linalg.norm(reference), seed
+    assert np.all(np.linalg.norm(x - reference, axis=0) <= 100 * RTOL * np.linalg.norm(reference, axis=0)), seed
+    # Rounding in rows of very different sizes can keep even a direct solve's residual near the tolerance, or above it.
+    assert np.all((residuals(x) <= 1.01 * RTOL) | (residuals(reference) > RTOL / 1000)), seed
     assert np.array_equal(b, given), seed
     return True
 

@@ -40,7 +40,7 @@ print(json.dumps(outcomes))
 
 
 def test_random_systems_match_a_direct_solve():
-    assert np.mean([check(seed) for seed in range(150)]) > 0.8
+    assert np.mean([check(seed) for seed in range(150)]) >= 0.96
 
 
 @pytest.mark.parametrize("architecture", ["exact", "two-grid"])
