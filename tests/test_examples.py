@@ -24,15 +24,15 @@ def test_layered_model(tmp_path, capsys):
 
 def test_paper_figures(tmp_path, capsys):
     runpy.run_path(str(EXAMPLES / "paper_figures.py"))["main"](["--size", "95", "--folder", str(tmp_path)])
-    assert capsys.readouterr().out.count(": Converged") == 3
+    counts = re.findall(r": Converged.* after (\d+) iterations", capsys.readouterr().out)
+    assert [int(count) <= 8 for count in counts] == [True] * 3
     assert sorted(file.name for file in tmp_path.iterdir()) == ["kernels.png", "wave.png"]
 
 
 def test_learned_imaging(tmp_path, capsys):
-    arguments = ["--size", "24", "--samples", "60", "--seconds", "2", "--output", str(tmp_path / "a.png")]
+    arguments = ["--size", "24", "--samples", "60", "--epochs", "3", "--output", str(tmp_path / "a.png")]
     runpy.run_path(str(EXAMPLES / "learned_imaging.py"))["main"](arguments)
-    # How far it gets in that time depends on the machine.
-    assert -1 < float(re.search(r"R\^2 .*: (\S+)", capsys.readouterr().out)[1]) < 1
+    assert float(re.search(r"R\^2 .*: (\S+)", capsys.readouterr().out)[1]) > 0.85
     with PIL.Image.open(tmp_path / "a.png") as picture:
         assert picture.width > 600
 
@@ -49,12 +49,12 @@ def test_seismic_survey(tmp_path, capsys):
 
 
 def test_ultrasound_tomography(tmp_path, capsys):
-    assert float(printed("ultrasound_tomography", "--size 32 --iterations 4", tmp_path, capsys).split()[-1]) < 0.7
+    assert float(printed("ultrasound_tomography", "--size 32 --iterations 4", tmp_path, capsys).split()[-1]) < 0.5
 
 
 def test_photonic_waveguide(tmp_path, capsys):
     text = printed("photonic_waveguide", "--radius 1.5", tmp_path, capsys)
-    assert float(re.match(r"info 0, residual (\S+),", text)[1]) <= 1e-7
+    assert float(re.match(r"info 0, residual (\S+), by a learned cycle", text)[1]) <= 1e-7
 
 
 def test_waveform_inversion(tmp_path, capsys):
