@@ -5,6 +5,7 @@ import warnings
 
 import numpy as np
 import PIL.Image
+import PIL.PngImagePlugin
 import pytest
 import scipy.io
 from fresnel_files import stand_in
@@ -97,6 +98,27 @@ def test_solve_with_a_model(capsys):
     assert "Converged" in capsys.readouterr().out
     with PIL.Image.open("u.png") as picture:
         assert picture.width > picture.height
+
+
+def test_an_unnamed_picture_replaces_only_the_commands_own(tmp_path, capsys):
+    def is_replaced(options=""):
+        before = (tmp_path / "u.png").read_bytes()
+        assert run(f"solve model.npy u.npy {SOLVE} {options}") == 0
+        return (tmp_path / "u.png").read_bytes() != before
+
+    (tmp_path / "u.png").write_text("a photograph")
+    assert not is_replaced()
+    assert "u.png is another file; name one with --picture" in capsys.readouterr().out
+    np.testing.assert_allclose(np.load("u.npy"), field(), atol=1e-8)
+    assert is_replaced("--picture u.png")
+    assert is_replaced("--top free")
+    with PIL.Image.open("u.png") as picture:
+        notes = PIL.PngImagePlugin.PngInfo()
+        notes.add_text("neuralhelm", picture.info["neuralhelm"])
+        annotated = picture.copy()
+    annotated.putpixel((0, 0), (255, 0, 0, 255))
+    annotated.save("u.png", pnginfo=notes)
+    assert not is_replaced()
 
 
 def test_solve_with_a_matrix():

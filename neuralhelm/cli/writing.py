@@ -1,12 +1,17 @@
 """Results on disk: replaced atomically, and never in place of an input."""
 
 import argparse
+import hashlib
+import io
+import os
 import uuid
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
+import PIL.Image
+import PIL.PngImagePlugin
 import scipy.io
 from matplotlib.figure import Figure
 
@@ -19,6 +24,7 @@ _WRITERS: dict[str, Callable[[BinaryIO, dict[str, Any]], None]] = {
     ".mat": lambda file, named: scipy.io.savemat(file, named, oned_as="column"),
 }
 _LARGEST_MAT = 2**31
+_SIGNATURE, _DOTS_PER_INCH = "neuralhelm", 120
 ARRAY_SUFFIXES, PICTURE_SUFFIXES = tuple(_WRITERS), (".png", ".pdf", ".svg")
 
 
@@ -35,13 +41,12 @@ def require_output(path: Path, suffixes: tuple[str, ...] | None, options: argpar
 def add_outputs(parser: argparse.ArgumentParser, what: str, *, picture: bool) -> None:
     parser.add_argument("output", type=Path, help=f"the {what} to write: {', '.join(ARRAY_SUFFIXES)}")
     if picture:
-        parser.add_argument("--picture", type=Path, help="(default: OUTPUT as .png)")
+        parser.add_argument("--picture", type=Path, help="(default: OUTPUT as .png, unless another file has that name)")
 
 
 def require_outputs(options: argparse.Namespace) -> None:
     require_output(options.output, ARRAY_SUFFIXES, options)
-    if "picture" in options:
-        options.picture = options.picture or options.output.with_suffix(".png")
+    if vars(options).get("picture"):
         require_output(options.picture, PICTURE_SUFFIXES, options)
 
 
@@ -53,8 +58,37 @@ def write(options: argparse.Namespace, name: str, array: np.ndarray, figure: Cal
         raise ValueError(f"The result is too large for a .mat file, so it is in {str(spare)!r}.")
     with replacing(options.output) as file:
         _WRITERS[options.output.suffix.lower()](file, {name: array})
+    written = f"Wrote {options.output}, of shape {array.shape}"
     if figure is None:
-        return f"Wrote {options.output}, of shape {array.shape}."
-    with replacing(options.picture) as file:
-        figure().savefig(file, format=options.picture.suffix[1:].lower(), dpi=120)
-    return f"Wrote {options.output}, of shape {array.shape}, and {options.picture}."
+        return f"{written}."
+    picture = options.picture or options.output.with_suffix(".png")
+    if options.picture is None and os.path.lexists(picture) and not _is_own_picture(picture):
+        return f"{written}. No picture was drawn, as {picture} is another file; name one with --picture."
+    with replacing(picture) as file:
+        _draw(figure(), file, picture.suffix[1:].lower())
+    return f"{written}, and {picture}."
+
+
+def _draw(figure: Figure, file: BinaryIO, format: str) -> None:
+    """A PNG is signed with a digest of its pixels, so that a later run knows it, unless someone has edited it."""
+    if format != "png":
+        return figure.savefig(file, format=format, dpi=_DOTS_PER_INCH)
+    figure.savefig(drawn := io.BytesIO(), format=format, dpi=_DOTS_PER_INCH)
+    with PIL.Image.open(drawn) as picture:
+        notes = PIL.PngImagePlugin.PngInfo()
+        notes.add_text(_SIGNATURE, _digest(picture))
+        picture.save(file, format, pnginfo=notes, dpi=(_DOTS_PER_INCH, _DOTS_PER_INCH))
+
+
+def _is_own_picture(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    try:
+        with PIL.PngImagePlugin.PngImageFile(path) as picture:
+            return _SIGNATURE in picture.info and picture.info[_SIGNATURE] == _digest(picture)
+    except (OSError, SyntaxError, ValueError):
+        return False
+
+
+def _digest(picture: PIL.Image.Image) -> str:
+    return hashlib.sha256(picture.tobytes()).hexdigest()
