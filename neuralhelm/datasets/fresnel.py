@@ -93,7 +93,9 @@ def load_fresnel(
             "equation. Only TM can be read: use the target's TM file."
         )
     rows = table.numbers()
-    is_shaped = rows.shape[1] == 7 and np.isfinite(rows).all() and (rows[:, :3] > 0).all()
+    if not (is_finite := np.isfinite(rows).all(1)).all():
+        raise ValueError(f"Line {table.lines[is_finite.argmin()]} of {name} holds a number that is not finite.")
+    is_shaped = rows.shape[1] == 7 and (rows[:, :3] > 0).all()
     if not is_shaped or (rows[:, :2] % 1).any() or rows[:, 1].max() > 360 or rows[:, 2].max() > _HIGHEST_GIGAHERTZ:
         raise ValueError(
             f"{name} is not an Institut Fresnel file, whose seven columns are the source's number, the receiver's, the "

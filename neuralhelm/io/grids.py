@@ -34,7 +34,7 @@ def read_grid(file: File, *, decimal: str | None, labels: str | None, is_model: 
     if labels is None:
         if is_model:
             _refuse_list_of_points(table, values)
-        _refuse_doubtful_edges(table, values, z, x)
+        _refuse_doubtful_edges(table, values, x)
     is_index = not has_row or not has_column or not _corner(table)
     return entry_of(values, steps=lambda: (_step(z, is_index), _step(x, is_index)))
 
@@ -84,7 +84,7 @@ def _step(labels: np.ndarray | None, may_be_index: bool) -> float | None:
     return None if may_be_index and labels is not None and step == 1 and labels[0] in (0, 1) else step
 
 
-def _refuse_doubtful_edges(table: Table, values: np.ndarray, z: np.ndarray | None, x: np.ndarray | None) -> None:
+def _refuse_doubtful_edges(table: Table, values: np.ndarray, x: np.ndarray | None) -> None:
     line = f"Line {table.lines[0]} of {table.name}"
     if x is not None:
         # Labels under an empty corner look much like a first row that has lost its first value.
@@ -97,9 +97,9 @@ def _refuse_doubtful_edges(table: Table, values: np.ndarray, z: np.ndarray | Non
             raise ValueError(f"{line} may be a header, or may be data. {_ADVICE}")
         if _looks_like_labels(values):
             raise ValueError(f"{line} looks like coordinates, and not like the values under it. {_ADVICE}")
-    if z is None and _looks_like_labels(values.T):
+    if _looks_like_labels(values.T):
         raise ValueError(
-            f"The first column of {table.name} looks like coordinates, and not like the values beside it. {_ADVICE}"
+            f"The first column of values in {table.name} looks like coordinates, and not like the others. {_ADVICE}"
         )
 
 
@@ -109,11 +109,14 @@ def _looks_like_labels(values: np.ndarray) -> bool:
     rows = values[:3, 1:] if values.shape[1] > 3 else values[:3]
     if len(rows) < 2 or rows.shape[1] < 2 or not np.isfinite(rows).all() or not _is_monotonic(rows[0]):
         return False
-    if rows.shape[1] > 3 and not _is_monotonic(rows[1]) and np.isfinite(step_of(rows[0]) or 0):
+    is_even = np.isfinite(step_of(rows[0]) or 0)
+    if is_even and rows.shape[1] > 3 and not _is_monotonic(rows[1]):
         return True
     size, jump = abs(rows[1]).mean(), abs(rows[0] - rows[1]).mean()
     usual = abs(rows[1] - rows[2]).mean() if len(rows) > 2 else 0.05 * size
-    return bool(jump > 3 * usual + 0.01 * size) and (rows.shape[1] > 2 or rows[0, 0] == 0)
+    # A few values often run one way by chance.
+    is_no_chance = values[0, 0] == 0 or rows.shape[1] > (2 if is_even or jump > 0.8 * size else 5)
+    return bool(jump > 3 * usual + 0.01 * size and is_no_chance)
 
 
 def _is_monotonic(values: np.ndarray) -> bool:

@@ -42,6 +42,10 @@ class _Header(NamedTuple):
     lines: int
 
     @property
+    def banner(self) -> str:
+        return f"%%MatrixMarket matrix {self.layout} {self.field} {self.symmetry}"
+
+    @property
     def entries(self) -> int:
         rows, columns, *count = self.sizes
         if count or self.symmetry == "general":
@@ -88,7 +92,8 @@ def _read(file: File, stream: TextIO, header: _Header) -> Any:
     with file.unpacked.open("rb") as written:
         opening = [written.readline(_LONGEST_LINE) for _ in range(header.lines)]
     is_plain = (
-        opening[0].startswith(b"%%MatrixMarket")
+        opening[0].split() == header.banner.encode().split()
+        and opening[0].startswith(b"%")
         and all(line.startswith(b"%") for line in opening[:-1])
         and re.fullmatch(rb"[\d\s]+", opening[-1])
         and stream.newlines in ("\n", "\r\n")
@@ -166,10 +171,9 @@ def _bad_line(file: File, line: int, text: str, header: _Header, count: int) -> 
 
 def _read_mended(stream: TextIO, header: _Header) -> Any:
     """Through a copy without what SciPy refuses or misreads: plus signs, Fortran's exponents and late comments."""
-    banner = f"%%MatrixMarket matrix {header.layout} {header.field} {header.symmetry}\n"
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         with (copy := Path(folder, "mended")).open("wb") as mended:
-            mended.write(f"{banner}{' '.join(map(str, header.sizes))}\n".encode())
+            mended.write(f"{header.banner}\n{' '.join(map(str, header.sizes))}\n".encode())
             for piece in itertools.chain(_pieces(stream), "\n"):
                 bare = re.sub("%.*", "", piece) if "%" in piece else piece
                 mended.write(bare.encode().translate(bytes.maketrans(b"dD", b"ee"), b"+"))

@@ -12,7 +12,8 @@ _UNITS = {
 }
 _UNIT = "|".join(_UNITS.values())
 _SUBJECT = "(source|receiver|shot|geophone|hydrophone|sensor|station|position|location|coordinate|point)s?"
-_QUALIFIER = f"{_SUBJECT}|s|r|g|src|sou|rec|rcv|tx|rx|group|cdp|pos|loc|coords?|axis|in|{_UNIT}"
+_PREFIX = f"{_SUBJECT}|s|r|g|src|sou|rec|rcv|tx|rx|group|cdp|pos|loc|coords?"
+_QUALIFIER = f"{_PREFIX}|axis|in|{_UNIT}"
 _AXES = {
     "x": "x|easting|east|offset|distance|range|lateral|horizontal(distance)?",
     "y": "y|northing|north",
@@ -34,8 +35,8 @@ def axis_named(name: str) -> str | None:
     """The letter x, y or z, for names such as sx, xcoord and "Source depth (m)"."""
     if len(name) > _LONGEST_NAME or re.search(r"\bup|elev|height", name, re.IGNORECASE):
         return None
-    letters, extra = "".join(words_in(without_brackets(name))), f"({_QUALIFIER}){{0,3}}"
-    axes = [axis for axis, names in _AXES.items() if re.fullmatch(f"{extra}({names}){extra}", letters)]
+    letters, before, after = "".join(words_in(without_brackets(name))), f"({_PREFIX}){{0,3}}", f"({_QUALIFIER}){{0,3}}"
+    axes = [axis for axis, names in _AXES.items() if re.fullmatch(f"{before}({names}){after}", letters)]
     return axes[0] if len(axes) == 1 else None
 
 

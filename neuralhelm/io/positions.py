@@ -15,6 +15,8 @@ from neuralhelm.linalg.inputs import read_finite
 
 _ADVICE = f"Say what each column holds with {option('columns')}, such as 'x,z' or 'id,x,z'."
 _LONGEST_HEADER = 10_000
+_TITLE_WORD = re.compile(r"\d+|sources|receivers|shots|positions|coordinates|survey|line|list|geometry", re.IGNORECASE)
+_SUMMARY = re.compile(r"(grand |sub)?(totals?|sum|mean|average|min|max|count):?", re.IGNORECASE)
 
 
 def read_positions(
@@ -62,6 +64,7 @@ def read_positions(
         table = split_table(read_text(file), str(file), decimal=decimal, least_columns=2)
     table, is_indexed = _without_numbered_header(table, header)
     table.require_equal_rows()
+    _refuse_total(table)
     if columns:
         order = _stated(columns, table.width, table.name)
         _refuse_swap(table, order)
@@ -169,9 +172,11 @@ def _named(table: Table) -> list[int] | None:
         )
     if orders:
         return list(next(iter(orders)))
-    for heading in table.headings:
-        mentioned = [axis for word in words_in(heading[:_LONGEST_HEADER]) if (axis := axis_named(word))]
-        if mentioned[:1] in (["x"], ["y"]) or any(map(_looks_like_names, _headers_in(table, heading))):
+    for heading in table.headings if table.width > 1 else ():
+        words = [word for word in words_in(heading[:_LONGEST_HEADER]) if word not in ("north", "east")]
+        mentioned = "".join(dict.fromkeys(filter(None, map(axis_named, words))))
+        is_usual = mentioned in ("", "z", "zx" if table.width == 2 else "zyx")
+        if not is_usual or any(_are_names(names, table.separator) for names in _headers_in(table, heading)):
             raise ValueError(
                 f"The heading {heading.strip()[:80]!r} of {table.name} does not show which of its {table.width} "
                 f"columns is the depth, which grows downwards, and which is x. {_ADVICE}"
@@ -179,11 +184,19 @@ def _named(table: Table) -> list[int] | None:
     return None
 
 
-def _looks_like_names(names: list[str]) -> bool:
-    """Rather than a sentence, a row of units, or a title such as "Source positions"."""
-    is_title = any(re.fullmatch(r"\d+|sources|receivers|shots|positions|survey", name, re.I) for name in names)
-    are_short = all(len(without_brackets(name).split()) <= 2 for name in names)
-    return are_short and not is_title and not all(map(is_qualifier, names))
+def _are_names(cells: list[str], separator: str | None) -> bool:
+    """Rather than a row of units or, between spaces, the words of a title such as "Source positions"."""
+    if all(unit_named(cell) and is_qualifier(cell) for cell in cells):
+        return False
+    return bool(separator) or not any(_TITLE_WORD.fullmatch(cell) for cell in cells)
+
+
+def _refuse_total(table: Table) -> None:
+    if label := next(filter(_SUMMARY.fullmatch, table.cells(-1)), None):
+        raise ValueError(
+            f"Line {table.lines[-1]} of {table.name}, {label!r}, seems to sum up the rows above it. If so, start it "
+            "with #. If it is a position, give it another name."
+        )
 
 
 def _refuse_swap(table: Table, order: list[int]) -> None:

@@ -26,6 +26,8 @@ _NUMBER_IN_TEXT = re.compile(r"(?<![\w.])\d")
 _SPACES_IN_NUMBERS = "\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}"
 # Stands between cells once their quotes are gone.
 _UNQUOTED = "\x01"
+# A line of these alone is an empty row, or the fence of a table that was copied from Markdown.
+_BLANK = ';,|"`\t '
 _LINES_SAMPLED = 9
 _BYTES_PER_CHARACTER, _BYTES_PER_LINE = 6, 250
 
@@ -155,7 +157,7 @@ def split_table(text: str, name: str, *, decimal: str | None = None, least_colum
     written = text.split("\n")
     has_comments = any(mark in text for mark in COMMENT_MARKS)
     bare = [_without_comment(line) for line in written] if has_comments else written
-    lines = [number for number, line in enumerate(bare, 1) if line.strip(';,|"\t ').strip()]
+    lines = [number for number, line in enumerate(bare, 1) if line.strip(_BLANK).strip()]
     rows = [bare[number - 1] for number in lines]
     sample = _sample(rows)
     if not sample:
@@ -164,7 +166,7 @@ def split_table(text: str, name: str, *, decimal: str | None = None, least_colum
     if separator == decimal and least_columns == 1 and all(row.count(",") <= 1 for row in sample):
         separator = None
     start = _first_row(rows, separator, next(row for row in sample if _separator(row) == separator or not separator))
-    headings = [line for line in written[: lines[start] - 1] if line.strip(';,|"\t ')]
+    headings = [line for line in written[: lines[start] - 1] if line.strip(_BLANK)]
     rows, between = rows[start:], separator
     if not text.isascii():
         rows = _without_spaces_in_numbers(rows, separator, name)
@@ -187,12 +189,19 @@ def split(line: str, separator: str | None) -> list[str]:
 def may_count_the_rest(table: Table) -> bool:
     """Whether the first row could be the size of the table under it, although it is as wide as the others."""
     first, below = table.cells(0), len(table.rows) - 1
-    if len(first) != table.width or str(below) not in first[:2] or not all(cell.isdigit() for cell in first):
+    if (
+        not below
+        or len(first) != table.width
+        or str(below) not in first[:2]
+        or not all(cell.isdigit() for cell in first)
+    ):
         return False
-    is_alone_in_being_whole = all(any(not cell.isdigit() for cell in table.cells(row)) for row in range(1, below + 1))
-    return sorted(first) == sorted([str(below), str(table.width)]) or (
-        first[0] == str(below) and is_alone_in_being_whole
-    )
+    if sorted(first) == sorted([str(below), str(table.width)]):
+        return True
+    # A count may be followed by a flag, or stand out as the only row of whole numbers.
+    has_flag = first[-1] in ("0", "1") and table.cells(1)[0] != first[0] and table.cells(1)[-1] != first[-1]
+    stands_out = not any(all(map(str.isdigit, table.cells(row))) for row in range(1, below + 1))
+    return first[0] == str(below) and (has_flag or stands_out)
 
 
 def is_numeric(cell: str) -> bool:
@@ -222,20 +231,21 @@ def _separator(row: str) -> str | None:
 
 
 def _first_row(rows: list[str], separator: str | None, typical: str) -> int:
-    """The first line that is mostly numbers or, above that, the first of those that resemble a `typical` row."""
+    """The first line that is plainly data or, right above that, the first of those that resemble a `typical` row."""
 
     def filled(row: str) -> list[str]:
         return [cell for cell in split(row, separator) if cell]
-
-    def is_mostly_numbers(row: str) -> bool:
-        cells = filled(row)
-        return 2 * sum(map(is_numeric, cells)) > len(cells)
 
     def form(cell: str) -> str:
         return re.sub(r"\d[\d.]*", "0", cell)
 
     usual = filled(typical)
     width, count = len(usual), sum(map(is_numeric, usual))
+
+    def is_data(row: str) -> bool:
+        numeric = list(map(is_numeric, filled(row)))
+        has_every_number = sum(numeric[:width]) >= max(2, count)
+        return 2 * sum(numeric) > len(numeric) or (has_every_number and (len(numeric) == width or numeric[0]))
 
     def resembles_data(row: str) -> bool:
         cells = filled(row)
@@ -248,7 +258,7 @@ def _first_row(rows: list[str], separator: str | None, typical: str) -> int:
         numbers = len(_NUMBER_IN_TEXT.findall(_NOT_A_NUMBER.sub("", row)))
         return numbers >= max(2, count) and not (are_numbered_names and len(cells) == width)
 
-    start = next((index for index, row in enumerate(rows) if is_mostly_numbers(row)), len(rows) - 1)
+    start = next((index for index, row in enumerate(rows) if is_data(row)), len(rows) - 1)
     while start and filled(rows[start - 1]) and resembles_data(rows[start - 1]):
         start -= 1
     return start

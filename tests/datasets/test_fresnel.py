@@ -47,6 +47,7 @@ def test_the_way_a_file_is_saved_does_not_matter(tmp_path, text, name):
     ("lines", "message"),
     [
         (LINES[:-5], "cut short"),
+        ([*LINES[:-1], LINES[-1][:-14] + "NaN"], "Line 588 .* not finite"),
         ([LINES[1], *LINES[1:]], "source 1 at 2 GHz does not"),
         ([*LINES[:-1], LINES[-1][:40]], "Line 588 .* has 5 columns"),
         ([line[:-15] for line in LINES], "seven columns"),

@@ -76,6 +76,7 @@ def test_the_size_above_a_table_is_no_row(saved):
         (text([(z, x, 1500) for z in Z for x in X][1:]), "list coordinates and a value"),
         (text([(z, y, x, 1500) for z in Z for y in Z for x in X]), "list coordinates and a value"),
         (text(RANDOM[:, :3], header=["x", "z", "vp"]), "list coordinates and a value"),
+        (text(np.column_stack([Z, RANDOM]), z=range(6), x=range(8)), "first column of values"),
         (ESRI + "1 2 3\n4 5", "has 5 values, but its header says 2 rows of 3"),
         (ESRI + "1 2 3\n4 5 x", "Line 8 .* no number"),
     ],

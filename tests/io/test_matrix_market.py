@@ -14,6 +14,7 @@ PLAIN = BANNER + "% A remark\n2 2 3\n1 1 350\n2 1 -0.25\n2 2 4.5\n"
     [
         (PLAIN, "A.mtx"),
         (PLAIN, "A.MTX.GZ"),
+        (PLAIN.replace(" ", "\N{NO-BREAK SPACE}", 1), "A.mtx"),
         ("\ufeff" + PLAIN, "A.mtx"),
         (PLAIN.replace("350", "3.5D+02").replace("-0.25", "-2.5d-1"), "A.mtx"),
         (PLAIN.replace("4.5", "+4.5").replace("350", "3.5e+2"), "A.mtx"),

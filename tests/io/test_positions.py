@@ -36,6 +36,7 @@ WITH_IDS = "7,100,20\n8,200,30.5\n9,300,45\n"
         ),
         "Source X (m)  Source depth (m)\n" + XZ.replace(",", " "),
         "Source positions\n" + ZX.replace(",", " "),
+        "# my sources in the North Sea\n" + ZX.replace(",", " "),
         "id,x,z\n" + WITH_IDS,
         ",x,z\n" + WITH_IDS,
         ",0,1\n0,20,100\n1,30.5,200\n2,45,300",
@@ -52,6 +53,8 @@ def test_the_depth_comes_first(saved, text):
     [
         ("x,elevation\n" + XZ, "x,z"),
         ("Abstand,Tiefe\n" + XZ, "X Z"),
+        ("Abstand in Metern,Tiefe in Metern\n" + XZ, "x,z"),
+        ("coord1,coord2\n" + XZ, "x,z"),
         ("# lon,lat\n" + XZ, ["x", "z"]),
         ("easting,northing\n" + XZ, "x,z"),
         ("First x and then z\n" + XZ, "x,z"),
@@ -69,7 +72,7 @@ def test_columns_settle_what_a_header_does_not(saved, text, columns):
         assert io.read_positions(saved(text), columns=columns).tolist() == EXPECTED
 
 
-@pytest.mark.parametrize("first", [(3, 2), (0, 1)])
+@pytest.mark.parametrize("first", [(3, 2), (3, 0), (0, 1)])
 def test_a_count_never_becomes_a_position(saved, first):
     path = saved(f"{first[0]},{first[1]}\n{ZX}")
     with pytest.raises(ValueError, match="--header or --no-header"):
@@ -87,6 +90,9 @@ def test_a_count_never_becomes_a_position(saved, first):
         ("3 m\n" + ZX.replace(",", " "), {}, "Line 1 .* no number"),
         ("4\n" + ZX, {}, "Line 1 .* has 1 columns"),
         ("name,x,z\nS0,?,?\nS1,100,20\nS2,200,30", {}, "Line 2 .* no number"),
+        ("name,kind,x,z\nA,gun,1,2\nSecond line\nB,gun,3,4", {}, "Line 3 .* has 1 columns"),
+        ("id,x,z\nA,1,2\nB,3,4\nTotal,4,6", {}, "Line 4 .* seems to sum up"),
+        ("z,x\n" + WITH_IDS, {}, "does not show which of its 3 columns"),
         ("x (km),z (m)\n" + XZ, {}, "in km and m"),
         ("x,z\nkm,m\n" + XZ, {}, "in km and m"),
         ("x,z\n100,nan", {}, "Line 2 .* not finite"),

@@ -12,6 +12,7 @@ from neuralhelm import io
         "1500 2.5\n-3 4e2",
         "  1500\t2.5 \r\n\r\n-3\t400\r\n",
         "1500,2.5\r-3, 400\r",
+        "```csv\n1500,2.5\n-3,400\n```",
         "1500,\t2.5\n-3,\t400",
         "\ufeffSpeeds of 2024;\nleft;right\n1500;2,5;\n;;\n\N{MINUS SIGN}3;400;\n;\n",
         '"a","b"\n"1500","2.5"\n"-3","400"\n',
