@@ -1,5 +1,6 @@
 """Where the waves come from, where they are measured, and which pixels are imaged."""
 
+import inspect
 import json
 from functools import cached_property
 from typing import Any
@@ -191,9 +192,12 @@ class Acquisition:
         `to_json` lists each source and receiver. To place them by a radius or by angles instead, delete their list.
         An option that contradicts a list raises `ValueError`.
         """
-        if not isinstance(settings := json.loads(text, object_pairs_hook=_without_repeats), dict):
+        if not isinstance(settings := json.loads(text, object_pairs_hook=_without_repeats, parse_float=_number), dict):
             raise TypeError(f"The JSON must be an object; got {type(settings).__name__}.")
-        if (listed := settings.pop("source_directions", None)) is None:
+        listed, options = settings.pop("source_directions", None), inspect.signature(cls).parameters
+        if unknown := [name for name in settings if name not in options]:
+            raise TypeError(f"{unknown[0]!r} is not an option of Acquisition, which has {', '.join(options)}.")
+        if listed is None:
             return cls(**settings)
         directions = _read_directions(listed, settings)
         acquisition = cls(**settings | {"source_angles": np.arctan2(*directions.T)})
@@ -270,6 +274,12 @@ def _require_on_ring(places: np.ndarray, radius: float, name: str, role: str) ->
             f"from the centre. Leave out {name}; or, for a ring, give n_{role}s or {role}_angles in place of the "
             "positions."
         )
+
+
+def _number(text: str) -> float:
+    """JSON has one kind of number, so 48.0 will do for a count. Zero stays a float, to keep its sign."""
+    number = float(text)
+    return int(number) if number.is_integer() and 0 < number < 2**53 else number
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -97,13 +97,15 @@ def test_an_edit_is_refused_beside_a_list_and_honoured_in_its_place(kind, name, 
 
 def test_an_edit_that_agrees_changes_nothing():
     assert edited("plane", radius=0.6, source_angles=[0.1, 0.7, 2.9]) == edited("plane", "n_sources")
-    assert edited("point", radius=0.5, source_radius=2) == edited("point")
+    assert edited("point", radius=0.5, source_radius=2, grid_size=12.0) == edited("point")
     assert Acquisition(radius=2, source_type="point", receiver_positions=[[1, 1]]).sources[0].tolist() == [0, 2]
 
 
 def test_other_slips_in_an_edit_are_named():
     with pytest.raises(ValueError, match="n_sources contradicts"):
         edited("plane", n_sources=5)
+    with pytest.raises(TypeError, match="'raduis' is not an option"):
+        edited("plane", raduis=1)
     with pytest.raises(ValueError, match="of length 1"):
         edited("plane", source_directions=[[0, 2], [1, 0], [0, 1]])
     with pytest.raises(ValueError, match="extent is given twice"):
