@@ -40,6 +40,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("files", nargs="+")
     parser.add_argument("--samples", type=int, default=2000, help="to train on; 0 leaves the network out")
     parser.add_argument("--seconds", type=float, default=120, help="of training")
+    parser.add_argument("--axis-offset", type=float, help="in metres, for all the files; twodielTM_4f needs 0.034")
     parser.add_argument("--output", default="measured.png")
     options = parser.parse_args(arguments)
 
@@ -48,7 +49,7 @@ def main(arguments: list[str] | None = None) -> None:
         methods["Network"] = lambda *measured: by_network(*measured, options.samples, options.seconds)
     figure = Figure(figsize=(4.4 * len(methods), 3.7 * len(options.files)), layout="constrained")
     for row, file in zip(figure.subplots(len(options.files), len(methods), squeeze=False), options.files, strict=True):
-        data, acquisition = datasets.load_fresnel(file)
+        data, acquisition = datasets.load_fresnel(file, axis_offset=options.axis_offset)
         for axes, (name, method) in zip(row, methods.items(), strict=True):
             start = time.perf_counter()
             image, edge = method(data, acquisition), 1e3 * (acquisition.extent[0] + acquisition.spacing[0]) / 2
