@@ -17,8 +17,6 @@ from neuralhelm.linalg.system import SparseMatrix, row_sizes
 from neuralhelm.linalg.vectors import normalised, norms, rescaled
 
 _UNEVEN = 1e3
-# The least residual that a solver can reach is within this factor of the estimate of rounding, either way.
-_ROUNDING_MARGIN = 30
 
 
 @dataclass(frozen=True)
@@ -73,31 +71,34 @@ def solve_in_both_scalings(
     b: torch.Tensor,
     x0: torch.Tensor | None,
 ) -> Outcome:
-    """Meet the tolerance with even rows, if there are such, then in the user's scaling unless rounding bars that."""
+    """Meet the tolerance with even rows, if there are such, and in the user's scaling too unless rounding bars that.
+
+    All iterations are with even rows, to ever tighter tolerances: in the user's scaling they can stagnate.
+    """
     if even is None:
         return iterate(*given, b, x0)
+    rtol, max_iter = iterate.keywords["rtol"], iterate.keywords["max_iter"]
     even_b, sizes = normalised(even[0].weights.apply(b), "b")
-    first = iterate(*even, even_b, None if x0 is None else rescaled(x0, 1 / sizes))
-    x, rtol = rescaled(first.x, sizes), iterate.keywords["rtol"]
-    rounding = _rounding_of_residual(given[0], x) / np.maximum(norms(b), np.finfo(float).tiny)
-    is_done = [ending in (Ending.CONVERGED, Ending.AT_ROUNDING_LEVEL) for ending in first.endings]
-    has_hope = all(is_done) and (rounding < _ROUNDING_MARGIN * rtol).any()
-    both = first.continued_by(
-        iterate(*given, b, x, max_iter=(iterate.keywords["max_iter"] - first.iterations) * has_hope)
-    )
-    for system, early in enumerate(first.endings):
-        if not is_done[system]:
-            both.endings[system] = early
-        if both.endings[system] is not Ending.CONVERGED and _ROUNDING_MARGIN * rounding[system] > rtol:
-            both.x[system], both.histories[system] = x[system], first.histories[system]
-            both.endings[system] = Ending.CONVERGED_WITH_EVEN_ROWS if early is Ending.CONVERGED else early
-    return both
+    outcome = iterate(*even, even_b, None if x0 is None else rescaled(x0, 1 / sizes))
+    size_of_b = norms(b)
+    while True:
+        x, even_residuals = rescaled(outcome.x, sizes), np.array([history[-1] for history in outcome.histories])
+        residuals = norms(given[0].apply(x, base=b, sign=-1)) / np.where(size_of_b > 0, size_of_b, 1)
+        can_gain = (residuals > rtol) & np.array([ending is Ending.CONVERGED for ending in outcome.endings])
+        if not (tighter := even_residuals[can_gain] * rtol / (2 * residuals[can_gain])).any():
+            break
+        limits = {"rtol": tighter[tighter > 0].min(), "max_iter": max_iter - outcome.iterations}
+        outcome = outcome.continued_by(iterate(*even, even_b, outcome.x, **limits))
 
-
-def _rounding_of_residual(matrix: Matrix, x: torch.Tensor) -> np.ndarray:
-    """How much ``A x`` changes when each entry of x moves by its last bit."""
-    signs = torch.from_numpy(2 * np.random.default_rng(0).integers(2, size=x.shape[1:], dtype=np.int8) - 1)
-    return np.finfo(float).eps * norms(matrix.apply(x * signs.to(x.device)))
+    for system, (with_even_rows, as_given) in enumerate(zip(even_residuals, residuals.tolist(), strict=True)):
+        is_barred = outcome.endings[system] in (Ending.CONVERGED, Ending.AT_ROUNDING_LEVEL) and not as_given <= rtol
+        if with_even_rows <= rtol and is_barred:
+            outcome.endings[system] = Ending.CONVERGED_WITH_EVEN_ROWS
+            continue
+        outcome.histories[system][-1] = as_given
+        if with_even_rows <= rtol and as_given <= rtol:
+            outcome.endings[system] = Ending.CONVERGED
+    return Outcome(x, outcome.endings, outcome.histories)
 
 
 def _size(values: torch.Tensor) -> torch.Tensor:
