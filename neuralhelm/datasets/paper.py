@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 import PIL.Image
-import PIL.ImageOps
 import scipy.sparse
 
 from neuralhelm.forward.boundaries import SPONGE_WAVELENGTHS
 from neuralhelm.forward.media import resample, to_unit_range
 from neuralhelm.forward.paper.problem import paper_stencil
-from neuralhelm.linalg.inputs import Numbers, read_finite, read_positive
+from neuralhelm.io.pictures import pixels_of
+from neuralhelm.linalg.inputs import Numbers, read_array, read_finite, read_positive
 from neuralhelm.linalg.memory import require_memory
 
 Picture = Numbers | PIL.Image.Image | str | os.PathLike[str]
@@ -57,8 +57,8 @@ def speed_from_image(image: Picture, *, min_slowness: float = 0.25) -> np.ndarra
         with PIL.Image.open(image) as picture:
             return speed_from_image(picture, min_slowness=min_slowness)
     if isinstance(image, PIL.Image.Image):
-        image = np.asarray(PIL.ImageOps.exif_transpose(image).convert("RGBA" if image.has_transparency_data else "F"))
-    pixels = read_finite(image + 0 if isinstance(image, np.ndarray) and image.dtype == bool else image, "image")
+        image = pixels_of(image)
+    pixels = read_finite(read_array(image, "image", allow_bool=True) + 0, "image")
     if pixels.ndim == 3 and pixels.shape[2] in (1, 3, 4):
         colours, opacity = np.split(pixels, [3], 2)
         pixels = colours @ _LUMA if colours.shape[2] == 3 else colours[..., 0]

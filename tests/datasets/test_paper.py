@@ -72,3 +72,9 @@ def test_open_images_masks_and_transparency():
     assert datasets.speed_from_image(PIL.Image.fromarray(ink)) == pytest.approx(
         datasets.speed_from_image(PICTURE > 120)
     )
+
+
+def test_a_16_bit_picture_with_a_transparency_key_keeps_its_levels(tmp_path):
+    PIL.Image.fromarray(np.uint16([[1000, 2000], [30000, 7]])).save(tmp_path / "a.png", transparency=7)
+    expected = datasets.speed_from_image([[1000, 2000], [30000, 65535]])
+    np.testing.assert_array_equal(datasets.speed_from_image(tmp_path / "a.png"), expected)
