@@ -65,10 +65,12 @@ class Loss:
 
 
 def require_no_worse(history: list[float]) -> None:
-    """Single losses are noisy, so only a clear rise in their median counts."""
+    """Single losses are noisy, so only a clear rise in their median counts, or a far larger one from the first step."""
     window = min(max(10, len(history) // 10), len(history) // 2)
     if window >= 5:
         first, last = (np.median(np.nan_to_num(part, nan=np.inf)) for part in (history[:window], history[-window:]))
+        if last > np.nan_to_num(history[0], nan=np.inf) + 3:
+            first = min(first, history[0])
         if last > first + 0.7:
             raise TrainingError(
                 f"Training did harm: the loss rose from {first:.2f} to {last:.2f}. Lower the learning rate."

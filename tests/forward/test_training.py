@@ -17,6 +17,7 @@ from neuralhelm import (
     train_solver,
 )
 from neuralhelm.cli import main
+from neuralhelm.forward.losses import require_no_worse
 from neuralhelm.forward.media import Models, random_slowness
 from neuralhelm.forward.networks import shipped_weights
 from neuralhelm.forward.twogrid.curriculum import random_matrix
@@ -226,3 +227,9 @@ def test_weights_must_be_for_the_architecture_named(tmp_path):
     shipped_weights("mgcnn-12").save(tmp_path / "weights")
     with pytest.raises(ValueError, match="for 'mgcnn', not for 'fnn'"):
         NeuralHelmholtzPreconditioner(architecture="fnn", weights=tmp_path / "weights").fit(helmholtz())
+
+
+def test_a_blow_up_in_the_first_steps_counts_as_harm():
+    require_no_worse([-2.0, *[-0.5] * 30])
+    with pytest.raises(TrainingError, match=r"rose from -0\.10 to 10\.20"):
+        require_no_worse([-0.1, *[10.2] * 30])
