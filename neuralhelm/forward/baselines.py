@@ -7,11 +7,9 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-import pyamg
 import scipy.fft
 import scipy.sparse as sp
 import torch
-from pyamg.relaxation.smoothing import change_smoothers
 from scipy.sparse.linalg import LinearOperator
 
 from neuralhelm.forward.estimator import read_system
@@ -141,7 +139,11 @@ class _HostInverse:
         return self.scaling.invert(solve_each, fields, transposed)
 
 
-def _hierarchy(matrix: sp.sparray, shape: tuple[int, ...], count: int, smoother: str) -> pyamg.MultilevelSolver:
+def _hierarchy(matrix: sp.sparray, shape: tuple[int, ...], count: int, smoother: str) -> Any:
+    # Nothing else needs PyAMG, so importing the package does not wait for it.
+    import pyamg
+    from pyamg.relaxation.smoothing import change_smoothers
+
     def for_pyamg(each: sp.sparray) -> sp.csr_array:
         each = sp.csr_array(each, dtype=complex)
         return sp.csr_array((each.data, each.indices.astype(np.int32), each.indptr.astype(np.int32)), shape=each.shape)
