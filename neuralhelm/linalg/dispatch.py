@@ -1,6 +1,8 @@
 """The choice between a primitive's plain torch form and its tuned one."""
 
 import contextlib
+import functools
+import logging
 import os
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
@@ -43,10 +45,26 @@ def use_cpu_kernel(first: torch.Tensor, *others: torch.Tensor | None) -> bool:
 def use_triton(first: torch.Tensor, *others: torch.Tensor | None) -> bool:
     """Whether a primitive that does not run in numba should run in Triton.
 
-    The kernels have run only in Triton's interpreter, so they are off unless the variable NEURALHELM_TRITON is 1.
+    The variable NEURALHELM_TRITON=0 switches the kernels off, and 1 lets a CPU run them in Triton's interpreter.
     """
-    can_run = first.is_cuda or os.environ.get("TRITON_INTERPRET") == "1"
-    return can_run and os.environ.get("NEURALHELM_TRITON") == "1" and not is_tracked(first, *others)
+    choice = os.environ.get("NEURALHELM_TRITON")
+    if choice == "0" or is_tracked(first, *others):
+        return False
+    return _triton_works(first.device) if first.is_cuda else choice == os.environ.get("TRITON_INTERPRET") == "1"
+
+
+@functools.cache
+def _triton_works(device: torch.device) -> bool:
+    """It needs its package, a C compiler with Python's headers, a folder to write to and a recent card."""
+    logger = logging.getLogger("neuralhelm")
+    try:
+        from neuralhelm.linalg.cuda.numbers import try_out
+
+        try_out(device)
+    except Exception as error:
+        logger.warning("Triton does not work here, so the GPU runs plain torch, in 3 to 5 times as long: %r", error)
+        return False
+    return True
 
 
 def as_array(tensor: torch.Tensor) -> np.ndarray:

@@ -1,7 +1,8 @@
 """The vector operations of a Krylov method, on k systems at once. Vectors are (k, ...); small results are NumPy."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -11,6 +12,8 @@ from neuralhelm.linalg.cpu.runtime import in_parallel
 from neuralhelm.linalg.dispatch import as_array, use_cpu_kernel, use_triton
 from neuralhelm.linalg.memory import empty
 
+Member = TypeVar("Member")
+
 MAX_BASIS = 11
 _NEAR_ONE = 1e4
 
@@ -19,12 +22,12 @@ def inner_products(basis: Sequence[torch.Tensor], vectors: torch.Tensor) -> np.n
     """``conj(basis[j]) . vectors``, of shape (k, len(basis)), summed in double precision."""
     if use_cpu_kernel(vectors):
         size, work = vectors[0].numel(), len(basis) * vectors.numel()
-        parts = in_parallel(kernels.inner_products, size, _padded(basis), len(basis), _rows(vectors), work=work)
+        parts = in_parallel(kernels.inner_products, size, _padded(basis, _rows), len(basis), _rows(vectors), work=work)
         return np.sum(parts, axis=0)
     if use_triton(vectors):
         from neuralhelm.linalg.cuda import vectors as fused
 
-        return fused.inner_products(basis, vectors).numpy(force=True)
+        return fused.inner_products(_padded(basis, fused.parts), len(basis), vectors).numpy(force=True)
     wide = vectors.flatten(1).to(torch.complex128)
     return torch.stack([(member.flatten(1).conj() * wide).sum(1) for member in basis], 1).numpy(force=True)
 
@@ -40,13 +43,14 @@ def combine(
     factors = np.array(factors, complex, order="C")
     if use_cpu_kernel(basis[0]):
         out = empty(basis[0].shape, dtype)
-        arrays = _padded(basis), factors, None if base is None else _rows(base), _rows(out)
+        arrays = _padded(basis, _rows), factors, None if base is None else _rows(base), _rows(out)
         squares = in_parallel(kernels.combine, out[0].numel(), *arrays, work=len(basis) * out.numel())
         return out, np.sqrt(np.sum(squares, axis=0))
     if use_triton(basis[0]):
         from neuralhelm.linalg.cuda import vectors as fused
 
-        out, sizes = fused.combine(basis, torch.from_numpy(factors).to(basis[0].device), base, dtype)
+        out = empty(basis[0].shape, dtype, basis[0].device)
+        sizes = fused.combine(_padded(basis, fused.parts), torch.from_numpy(factors).to(out.device), base, out)
         return out, sizes.numpy(force=True)
     result = torch.zeros_like(basis[0], dtype=torch.complex128) if base is None else base.to(torch.complex128)
     for member, factor in zip(basis, torch.from_numpy(factors).to(result.device).T, strict=True):
@@ -84,7 +88,7 @@ def _rows(vectors: torch.Tensor) -> np.ndarray:
     return as_array(vectors).reshape(len(vectors), -1)
 
 
-def _padded(basis: Sequence[torch.Tensor]) -> tuple[np.ndarray, ...]:
-    """numba compiles once for each length of a tuple, so all are given one length."""
-    members = [_rows(member) for member in basis]
+def _padded(basis: Sequence[torch.Tensor], convert: Callable[[torch.Tensor], Member]) -> tuple[Member, ...]:
+    """numba and Triton compile once for each length of a tuple, so all are given one length."""
+    members = [convert(member) for member in basis]
     return (*members, *[members[0]] * (MAX_BASIS - len(members)))

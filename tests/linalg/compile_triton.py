@@ -17,12 +17,12 @@ def build(kernel, *types, **constants):
 
 
 if __name__ == "__main__":
-    # Triton makes a constant of an argument that is None or 1.
+    # Triton makes a constant of an argument that is None.
     build(stencil._apply, INTS, DOUBLE, SINGLE, "fp32", DOUBLE, SINGLE, INT, INT, planes=9)
-    build(stencil._apply, INTS, SINGLE, SINGLE, "fp32", SINGLE, INT, planes=1, base=None, ny=1)
+    build(stencil._apply, INTS, SINGLE, SINGLE, "fp32", SINGLE, INT, INT, planes=1, base=None)
     build(stencil._sweep, INTS, *[SINGLE] * 3, LONGS, *[SINGLE] * 3, INT, INT, planes=5)
     build(stencil._sweep, INTS, *[SINGLE] * 3, LONGS, *[SINGLE] * 2, INT, INT, planes=5, guess=None)
-    build(banded._mix, LONGS, *[SINGLE] * 4, *[INT] * 4, taps=8)
-    build(banded._mix, LONGS, *[SINGLE] * 3, *[INT] * 3, taps=8, base=None, step=1)
-    build(vectors._inner_products, (SINGLE, SINGLE), SINGLE, DOUBLE, INT, members=2)
-    build(vectors._combine, (SINGLE, SINGLE), *[DOUBLE] * 4, INT, members=2)
+    build(banded._mix, LONGS, *[SINGLE] * 4, *[INT] * 5)
+    build(banded._mix, LONGS, *[SINGLE] * 3, *[INT] * 5, base=None)
+    build(vectors._inner_products, (SINGLE, SINGLE), SINGLE, DOUBLE, INT, INT)
+    build(vectors._combine, (SINGLE, SINGLE), *[DOUBLE] * 4, INT, INT)

@@ -1,1 +1,1 @@
-"""Triton kernels and CUDA graphs. Triton is imported only once they are switched on; see `dispatch.use_triton`."""
+"""Triton kernels and CUDA graphs. Triton is imported only once a GPU is in use; see `dispatch.use_triton`."""

@@ -1,5 +1,6 @@
 """Replaying an inverse's hundreds of launches as one CUDA graph."""
 
+import functools
 import threading
 from typing import Any
 
@@ -10,13 +11,18 @@ from neuralhelm.linalg.krylov import Inverse
 
 Recording = tuple[torch.cuda.CUDAGraph, torch.Tensor, torch.Tensor]
 
+# On more numbers than this, the GPU takes longer over the kernels than the host does to launch them.
+_MOST_NUMBERS = 2**23
+
+_recording_lock = threading.Lock()
+
 
 class Replayed:
     """An inverse that never waits for the host. Only the graph for the latest shape of fields is kept."""
 
     def __init__(self, inverse: Inverse) -> None:
         self._inverse, self._lock = inverse, threading.Lock()
-        self._recordings: dict[tuple[torch.Size, bool], Recording] = {}
+        self._recordings: dict[tuple[torch.Size, bool], Recording | None] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Replayed, (self._inverse,)
@@ -27,21 +33,33 @@ class Replayed:
 
     @torch.inference_mode(False)
     def apply(self, fields: torch.Tensor, transposed: bool = False) -> torch.Tensor:
-        if is_tracked(fields):
+        if is_tracked(fields) or fields.numel() > _MOST_NUMBERS:
             return self._inverse.apply(fields, transposed)
         with self._lock, torch.cuda.device_of(fields):
             if (key := (fields.shape, transposed)) not in self._recordings:
                 self._recordings = {old: each for old, each in self._recordings.items() if old[0] == fields.shape}
-                self._recordings[key] = self._record(fields.clone(), transposed)
-            graph, given, result = self._recordings[key]
+                # A first run compiles the kernels and uploads their tables, neither of which can be recorded.
+                first, self._recordings[key] = self._inverse.apply(fields, transposed), None
+                return first
+            recording = self._recordings[key] or self._record(fields.clone(), transposed)
+            graph, given, result = self._recordings[key] = recording
             given.copy_(fields)
             graph.replay()
             return result.clone()
 
     def _record(self, given: torch.Tensor, transposed: bool) -> Recording:
-        # A first run compiles the kernels and uploads their tables, neither of which can be recorded.
-        self._inverse.apply(given, transposed)
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, capture_error_mode="thread_local"):
-            result = self._inverse.apply(given, transposed)
+        # Not torch.cuda.graph, which first hands all cached memory back to the driver: that takes as long as a solve.
+        with _recording_lock, torch.cuda.stream(_recording_stream(given.device)):
+            graph.capture_begin(capture_error_mode="thread_local")
+            try:
+                result = self._inverse.apply(given, transposed)
+            finally:
+                graph.capture_end()
         return graph, given, result
+
+
+@functools.cache
+def _recording_stream(device: torch.device) -> torch.cuda.Stream:
+    """One serves all, since cuBLAS keeps a workspace for every stream that it meets."""
+    return torch.cuda.Stream(device)

@@ -34,3 +34,14 @@ def places(size: tl.tensor, block: tl.constexpr) -> tl.tensor:
     """This program's indices within a field of `size`, which of them exist, and where its field starts."""
     index = tl.program_id(0).to(tl.int64) * block + tl.arange(0, block)
     return index, index < size, tl.program_id(1).to(tl.int64) * size
+
+
+@triton.jit
+def _fill(out: tl.tensor) -> None:
+    tl.store(out, 1.0)
+
+
+def try_out(device: torch.device) -> None:
+    """Compile and launch a kernel."""
+    with torch.cuda.device(device):
+        _fill[(1,)](torch.empty(1, dtype=torch.float32, device=device))

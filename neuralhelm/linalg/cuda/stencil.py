@@ -8,6 +8,12 @@ from neuralhelm.linalg.cuda.numbers import BLOCK, load, parts, places, store, ti
 
 
 @triton.jit
+def _row_and_column(index: tl.tensor, nx: tl.tensor) -> tl.tensor:
+    """Divided in 32 bits, which is several times quicker. No card holds a grid of 2^31 nodes with its matrix."""
+    return index.to(tl.int32) // nx, index.to(tl.int32) % nx
+
+
+@triton.jit
 def _product(
     offsets: tl.tensor,
     coefficients: tl.tensor,
@@ -18,15 +24,12 @@ def _product(
     nx: tl.tensor,
     planes: tl.constexpr,
 ) -> tl.tensor:
-    y, x = index // nx, index % nx
+    y, x = _row_and_column(index, nx)
     for plane in tl.static_range(planes):
-        # Adding a few periods keeps the remainder positive on the narrowest grid.
-        row, column = (
-            (y + tl.load(offsets + 2 * plane) + 4 * ny) % ny,
-            (x + tl.load(offsets + 2 * plane + 1) + 4 * nx) % nx,
-        )
-        a, b = load(coefficients, (y + plane * ny) * nx + x, inside)
-        c, d = load(field, row * nx + column, inside)
+        row, column = y + tl.load(offsets + 2 * plane), x + tl.load(offsets + 2 * plane + 1)
+        row, column = tl.where(row < ny, row, row - ny), tl.where(column < nx, column, column - nx)
+        a, b = load(coefficients + 2 * plane * ny.to(tl.int64) * nx, index, inside)
+        c, d = load(field, row.to(tl.int64) * nx + column, inside)
         if plane == 0:
             real, imaginary = times(a, b, c, d)
         else:
@@ -35,7 +38,7 @@ def _product(
     return real, imaginary
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["ny", "nx"])
 def _apply(
     offsets: tl.tensor,
     coefficients: tl.tensor,
@@ -57,7 +60,7 @@ def _apply(
     store(out, first + index, inside, real, imaginary)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["ny", "nx"])
 def _sweep(
     offsets: tl.tensor,
     coefficients: tl.tensor,
@@ -79,7 +82,8 @@ def _sweep(
         real, imaginary = real - a, imaginary - b
     a, b = load(jacobi, index, inside)
     real, imaginary = times(real, imaginary, a, b)
-    a, b = load(weights, tl.load(weight_rows + index // nx, inside, 0) * nx + index % nx, inside)
+    y, x = _row_and_column(index, nx)
+    a, b = load(weights, tl.load(weight_rows + y, inside, 0) * nx + x, inside)
     real, imaginary = times(real, imaginary, a, b)
     if guess is not None:
         a, b = load(guess, first + index, inside)
