@@ -15,12 +15,13 @@ from neuralhelm.jobs.chunks import fill_in_chunks, require_room
 from neuralhelm.jobs.files import PathLike
 from neuralhelm.jobs.folders import Folder, Output, locked_folder
 from neuralhelm.jobs.seeds import Seed, read_seed
-from neuralhelm.linalg.conversion import resolve_device
+from neuralhelm.linalg.devices import is_worker, resolve_device
 from neuralhelm.linalg.inputs import require_choice, require_count, require_level
+from neuralhelm.linalg.memory import CPU
 
 # The bytes of data in a chunk: enough to keep every thread, or a GPU, busy.
-_CHUNK_BYTES = {"cpu": 10 * 2**20, "cuda": 2**28}
-_MOST_IN_A_CHUNK = {"cpu": 64, "cuda": 1024}
+_CHUNK_BYTES, _MOST_IN_A_CHUNK = 10 * 2**20, 64
+_CHUNK_BYTES_ON_GPU, _MOST_IN_A_CHUNK_ON_GPU = 2**28, 1024
 # What single precision leaves of the data.
 _ACCURACY = 1e-4
 
@@ -80,7 +81,8 @@ def make_scattering(
     require_choice(scheme, "scheme", SCHEMES)
     n_samples, blur = require_count(n_samples, "n_samples"), require_level(blur, "blur")
     acquisition = Acquisition() if acquisition is None else read_acquisition(acquisition)
-    kind = resolve_device(device).type
+    on_cpu = resolve_device(device) == CPU
+    room, most = (_CHUNK_BYTES, _MOST_IN_A_CHUNK) if on_cpu else (_CHUNK_BYTES_ON_GPU, _MOST_IN_A_CHUNK_ON_GPU)
     outputs = {
         "X": Output((n_samples, *acquisition.data_shape), np.complex64),
         "y": Output((n_samples, *acquisition.image_shape), np.float32),
@@ -99,7 +101,7 @@ def make_scattering(
         X, y = fill_in_chunks(
             functools.partial(_make_samples, family, acquisition, scheme, blur, seed, device),
             outputs,
-            chunk_size=min(math.ceil(_CHUNK_BYTES[kind] * n_samples / outputs["X"].nbytes), _MOST_IN_A_CHUNK[kind]),
+            chunk_size=min(math.ceil(room * n_samples / outputs["X"].nbytes), most),
             n_jobs=n_jobs,
             folder=folder,
             accuracy=_ACCURACY,
@@ -126,9 +128,16 @@ def _require_all_resolved(family: str, count: int, seed: int, acquisition: Acqui
         require_resolved(0, _medium(family, seed, row, acquisition).max(), acquisition)
 
 
+@functools.lru_cache(maxsize=1)
+def _kept(acquisition: Acquisition) -> Acquisition:
+    """A worker is sent a new copy with each chunk, and the simulator's set-up lasts only as long as its acquisition."""
+    return acquisition
+
+
 def _make_samples(
     family: str, acquisition: Acquisition, scheme: str, blur: float, seed: int, device: str | torch.device, rows: range
 ) -> tuple[np.ndarray, np.ndarray]:
+    acquisition = _kept(acquisition) if is_worker() else acquisition
     media = np.stack([_medium(family, seed, row, acquisition) for row in rows])
     data = simulate_scattering(media, acquisition, scheme=scheme, device=device)
     return data, scipy.ndimage.gaussian_filter(media, blur, mode="constant", axes=(1, 2)).astype(np.float32)

@@ -3,7 +3,7 @@
 import dataclasses
 import numbers
 import warnings
-from collections.abc import Iterator
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -23,13 +23,14 @@ from neuralhelm.jobs.files import PathLike
 from neuralhelm.jobs.progress import progress_bar, say
 from neuralhelm.learning.weights import WeightFile
 from neuralhelm.linalg.adjoint import solve_differentiably
-from neuralhelm.linalg.conversion import Columns, resolve_device
+from neuralhelm.linalg.conversion import Columns
 from neuralhelm.linalg.cpu.simd import LANES
+from neuralhelm.linalg.devices import require_device
 from neuralhelm.linalg.dispatch import is_tracked
 from neuralhelm.linalg.errors import ConvergenceError
 from neuralhelm.linalg.inputs import require_choice, require_count
 from neuralhelm.linalg.krylov import Ending
-from neuralhelm.linalg.memory import recycling
+from neuralhelm.linalg.memory import CPU, recycling
 from neuralhelm.linalg.system import System
 from neuralhelm.linalg.vectors import normalised, rescaled
 
@@ -62,7 +63,7 @@ class NeuralHelmholtzPreconditioner(BaseEstimator):
     iteration : {"krylov", "stationary"}, default="krylov"
         How `solve` iterates. ``"stationary"`` is the paper's stand-alone solver, ``x += M (b - A x)``.
     device : str or torch.device, default="auto"
-        ``"cpu"``, ``"cuda"`` or such as ``"cuda:1"``. ``"auto"`` takes CUDA if there is one.
+        ``"cpu"``, ``"cuda"`` or such as ``"cuda:1"``. ``"auto"`` takes a GPU if one works and the job fits on it.
     rtol : float, default=1e-7
         The relative residual ``|b - A x| / |b|`` at which `solve` stops.
     max_iter : int, default=500
@@ -264,37 +265,34 @@ class NeuralHelmholtzPreconditioner(BaseEstimator):
         def turn(fields: torch.Tensor) -> torch.Tensor:
             return fields.conj_physical() if trans == "H" else fields
 
-        def solutions(bar: Any) -> Iterator[torch.Tensor]:
-            def report(residual: float) -> None:
-                bar.set_postfix(residual=f"{residual:.1e}", refresh=False)
-                bar.update(0)
+        def report(residual: float) -> None:
+            bar.set_postfix(residual=f"{residual:.1e}", refresh=False)
+            bar.update(0)
 
-            for group in sources.groups():
-                device = solver.method.device
-                rhs, sizes = normalised(turn(sources.read(group, device)), "b")
-                to_user, guess = solver.system.scale_of_solutions(sizes), None
-                if guesses:
-                    guess, guess_sizes = normalised(turn(guesses.read(group, device)), "x0")
-                    guess = rescaled(guess, guess_sizes / to_user)
-                outcome = solver.solve(
-                    rhs,
-                    guess,
-                    transposed=trans != "N",
-                    rtol=rtol,
-                    max_iter=max_iter,
-                    stationary=self.iteration == "stationary",
-                    report=report,
-                )
-                histories.extend(outcome.histories)
-                endings.update(outcome.endings)
-                bar.update(len(rhs))
-                yield turn(rescaled(outcome.x, to_user))
+        def solve_group(group: slice, device: torch.device) -> torch.Tensor:
+            rhs, sizes = normalised(turn(sources.read(group, device)), "b")
+            to_user, guess = solver.system.scale_of_solutions(sizes), None
+            if guesses:
+                guess, guess_sizes = normalised(turn(guesses.read(group, device)), "x0")
+                guess = rescaled(guess, guess_sizes / to_user)
+            outcome = solver.solve(
+                rhs,
+                guess,
+                transposed=trans != "N",
+                rtol=rtol,
+                max_iter=max_iter,
+                stationary=self.iteration == "stationary",
+                report=report,
+            )
+            solutions = turn(rescaled(outcome.x, to_user))
+            histories.extend(outcome.histories)
+            endings.update(outcome.endings)
+            bar.update(len(rhs))
+            return solutions
 
-        with (
-            progress_bar(total=sources.count, desc="Solving", unit="source", delay=0, verbose=self.verbose) as bar,
-            recycling(),
-        ):
-            x = sources.gather(solutions(bar))
+        bar = progress_bar(total=sources.count, desc="Solving", unit="source", delay=0, verbose=self.verbose)
+        with bar, recycling():
+            x = sources.gather(solver.where_it_fits(partial(solve_group, group)) for group in sources.groups())
         return SolveResult.of(x, histories, rtol, _advice(solver, endings), Ending.CONVERGED_WITH_EVEN_ROWS in endings)
 
     def _solve_differentiably(self, b: Any, x0: Any, rtol: float | None, trans: str) -> torch.Tensor:
@@ -310,10 +308,14 @@ class NeuralHelmholtzPreconditioner(BaseEstimator):
             # The first guess is for the first solve alone, not for the adjoint's.
             return solve_fields(twin, fields, transposed=transposed, x0=guesses.pop() if guesses else None, rtol=rtol)
 
-        given = b.to_dense() if isinstance(b, torch.Tensor) else torch.from_numpy(np.array(sources.values, complex))
+        followed = self._fitted.followed
+        if isinstance(b, torch.Tensor):
+            given = b.to_dense()
+        else:
+            given = torch.from_numpy(np.array(sources.values, complex)).to(followed.model.home if followed else CPU)
         fields = given.to(torch.complex128).reshape(-1, sources.count).T.unflatten(1, self.grid_shape_)
         # Assembled afresh, so that each solve can have a backward pass of its own.
-        matrix = followed.matrix() if (followed := self._fitted.followed) else None
+        matrix = followed.matrix() if followed else None
         x = solve_differentiably(solve, matrix, turn(fields), transposed=trans != "N")
         return turn(x).resolve_conj().flatten(1).T.reshape(sources.shape)
 
@@ -349,7 +351,7 @@ def check_options(precond: NeuralHelmholtzPreconditioner) -> None:
     require_choice(precond.architecture, "architecture", ARCHITECTURES)
     require_count(precond.fine_tune_steps, "fine_tune_steps", least=0)
     precond._limits(None)
-    resolve_device(precond.device)
+    require_device(precond.device)
 
 
 @torch.no_grad()

@@ -2,6 +2,7 @@
 
 import reprlib
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import scipy.fft
@@ -70,7 +71,7 @@ class Models:
             raise ValueError(
                 f"media must be a 2-D speed model, or a list or stack of them; got {reprlib.repr(speeds)}."
             )
-        self._speeds = [np.asarray(speeds)] if len(shape) == 2 else speeds
+        self._speeds: Any = [speeds] if len(shape) == 2 else speeds
         # This checks them all, one at a time, so that a stack mapped from disk stays there.
         self.checksum = checksum(map(self._read, range(len(self._speeds))))
 

@@ -114,11 +114,6 @@ def build_exact(kind: Kind, system: System, device: torch.device) -> Method:
     if kind is Kind.DISSECTION:
         assert isinstance(matrix, Stencil)
         return Method(GridInverse(matrix, device), matrix.to(device), device)
-    if isinstance(matrix, Stencil):
-        # The fill of a grid is known beforehand; that of other matrices is not.
-        require_memory(
-            250 * system.size * math.log2(1 + min(matrix.grid_shape) ** 2), "Factoring this matrix with splu"
-        )
     return Method(SparseInverse(matrix.to_csr(), quick=kind is Kind.QUICK_LU), matrix, CPU)
 
 

@@ -5,16 +5,21 @@ from typing import Any
 
 import torch
 
-from neuralhelm.linalg.inputs import Numbers, read_positive, with_history
+from neuralhelm.linalg.inputs import Numbers, device_of_tracked, read_positive, with_history
+from neuralhelm.linalg.memory import CPU
 
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """Float64 tensors of shape (nz, nx). No `density` means a uniform one, and no `quality` means no loss."""
+    """Float64 tensors of shape (nz, nx). No `density` means a uniform one, and no `quality` means no loss.
+
+    They are on the CPU. `home` is where the user's tensors that require a gradient are.
+    """
 
     speed: torch.Tensor
     density: torch.Tensor | None
     quality: torch.Tensor | None
+    home: torch.device = CPU
 
     @classmethod
     def read(cls, speed: Numbers, density: Numbers | None, quality: Numbers | None) -> "Model":
@@ -26,6 +31,7 @@ class Model:
             with_history(speed, speeds),
             None if density is None else read_property(density, "density", speeds.shape),
             None if quality is None else read_property(quality, "quality", speeds.shape, allow_infinite=True),
+            device_of_tracked(speed, density, quality),
         )
 
     @property
@@ -42,7 +48,9 @@ class Model:
             _Fork.apply(values) if values is not None and values.requires_grad else (values, values)
             for values in (self.speed, self.density, self.quality)
         ]
-        for_matrix, for_points = (Model(*values) for values in zip(*pairs, strict=True))
+        for_matrix, for_points = (
+            Model(speed, density, quality, self.home) for speed, density, quality in zip(*pairs, strict=True)
+        )
         return for_matrix, for_points
 
     def shortest_wavelength(self, frequency: float) -> float:

@@ -121,7 +121,6 @@ class HelmholtzProblem:
         self._scheme = scheme
         self._grid = Discretisation(model, frequency, axes, SCHEMES[scheme](spacing))
         self._point_grid = dataclasses.replace(self._grid, model=for_points)
-        self._device = device_of_tracked(speed, density, quality)
         self._check_resolution(model)
         self._grid.require_planes(len(NINE_POINTS), "The matrix")
 
@@ -375,7 +374,9 @@ class HelmholtzProblem:
 
     def _as_result(self, values: torch.Tensor, *arguments: object) -> Any:
         return (
-            values.to(device_of_tracked(*arguments, otherwise=self._device)) if values.requires_grad else values.numpy()
+            values.to(device_of_tracked(*arguments, otherwise=self._grid.model.home))
+            if values.requires_grad
+            else values.numpy()
         )
 
     def _as_columns(self, fields: torch.Tensor, single: bool, *arguments: object) -> Any:

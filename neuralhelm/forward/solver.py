@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -15,22 +15,31 @@ from neuralhelm.forward.assembly import Discretisation
 from neuralhelm.forward.methods import Kind, Method, Repeated, UnsuitableError, build_exact, build_learned
 from neuralhelm.forward.networks import TWO_GRID
 from neuralhelm.learning.weights import WeightFile
-from neuralhelm.linalg.conversion import resolve_device
+from neuralhelm.linalg.devices import OUT_OF_MEMORY, moved, where_it_fits
 from neuralhelm.linalg.equilibration import solve_in_both_scalings
 from neuralhelm.linalg.krylov import Ending, Outcome, solve_iteratively
-from neuralhelm.linalg.memory import available_bytes, empty, recycling, require_memory
+from neuralhelm.linalg.memory import CPU, available_bytes, empty, recycling, require_memory
 from neuralhelm.linalg.operator import InverseOperator
 from neuralhelm.linalg.stencil import Stencil
 from neuralhelm.linalg.system import System
 
+Result = TypeVar("Result")
+
 # Up to this many unknowns, or this narrow, factoring costs no more than setting up the cycle.
 _SMALL, _NARROW = 200 * 200, 128
+# Up to this many unknowns, a GPU spends longer on launching its kernels than a CPU does on the work.
+_QUICKER_ON_CPU = 300 * 300
 # At this factor an iteration, 1e-7 is some thirty iterations away, which is about the price of factoring.
 _STALLED_RATE = 0.6
 # No method can be blamed for meeting the matrix's rounding level below this.
 _ACCURATE_ENOUGH = 1e-7
 # For each unknown: about what factors take, and what a solve with eight right-hand sides does.
 _FACTOR_BYTES, _BLOCK_BYTES = 1400, 1100
+
+
+def device_for(device: Any, size: int) -> Any:
+    """The user's `device`, unless that is "auto" and a CPU is quicker for this many unknowns."""
+    return "cpu" if device == "auto" and size <= _QUICKER_ON_CPU else device
 
 
 def is_worth_factoring(size: int, count: int, *, results_held: int) -> bool:
@@ -70,7 +79,8 @@ class Solver:
         self.is_singular, self._is_trusted = False, False
         self.departures: list[str] = []
         self._learned = TWO_GRID if request.architecture in ("auto", "exact") else request.architecture
-        self._device, self._may_move_on = request.device, request.architecture in ("auto", "exact")
+        self._device = device_for(request.device, system.size)
+        self._may_move_on = request.architecture in ("auto", "exact")
         self._lock = threading.RLock()
         self._method: Method | None = None
         self._choose(request)
@@ -95,6 +105,19 @@ class Solver:
                 self._use_exact(self.kind, self.reason)
             assert self._method is not None
             return self._method
+
+    def where_it_fits(self, job: Callable[[torch.device], Result]) -> Result:
+        """``job(device)`` for the method's device. Under "auto", the method moves to the CPU if a GPU runs short."""
+        device = self.method.device
+        try:
+            return job(device)
+        except OUT_OF_MEMORY:
+            if device == CPU or self._device != "auto":
+                raise
+        with self._lock:
+            self._device, self._method = "cpu", None
+        torch.cuda.empty_cache()
+        return job(CPU)
 
     def solve(
         self,
@@ -145,16 +168,19 @@ class Solver:
     def operator(self) -> InverseOperator:
         """An operator never changes once it is handed out, so the cycle has to prove itself first."""
         with self._lock:
-            method = self.method
-            if self.architecture != TWO_GRID:
-                return InverseOperator(method.inverse, self.system, method.device)
-            twice = Method(Repeated(method), method.matrix, method.device)
-            if self._may_move_on and not self._is_trusted:
-                # A healthy cycle passes the short test. A slower one gets the chance to show that it stays on course.
-                self._is_trusted = self._probe(twice, 1e-4, 2) <= 1e-4 or self._probe(twice, 1e-7, 10) <= 1e-7
-                if not self._is_trusted and self._move_on(method, f"{self.kind.value} was too slow on a trial source"):
-                    return self.operator()
-            return InverseOperator(twice.inverse, self.system, method.device)
+            return self.where_it_fits(self._proven_operator)
+
+    def _proven_operator(self, device: torch.device) -> InverseOperator:
+        method = self.method
+        if self.architecture != TWO_GRID:
+            return InverseOperator(method.inverse, self.system, device)
+        twice = Method(Repeated(method), method.matrix, device)
+        if self._may_move_on and not self._is_trusted:
+            # A healthy cycle passes the short test. A slower one gets the chance to show that it stays on course.
+            self._is_trusted = self._probe(twice, 1e-4, 2) <= 1e-4 or self._probe(twice, 1e-7, 10) <= 1e-7
+            if not self._is_trusted and self._move_on(method, f"{self.kind.value} was too slow on a trial source"):
+                return self.operator()
+        return InverseOperator(twice.inverse, self.system, device)
 
     def _choose(self, request: Request) -> None:
         matrix, architecture = self.system.matrix, request.architecture
@@ -180,22 +206,26 @@ class Solver:
                 reason = str(objection)
             try:
                 self._use_exact(Kind.DISSECTION, reason)
-            except (MemoryError, torch.OutOfMemoryError):
+            except OUT_OF_MEMORY:
                 use_learned(insist=True)
 
     def _use_learned(self, **options: Any) -> None:
         assert isinstance(self.system.matrix, Stencil)
-        learned = build_learned(
-            self.system.matrix, self._learned, self.weights, resolve_device(self._device), **options
-        )
+        build = partial(build_learned, self.system.matrix, self._learned, self.weights, **options)
+        learned = where_it_fits(self._device, build)
         self._method, self.weights, self.departures = learned.method, learned.weights, learned.departures
         self.reason, self.has_network = self.reason or learned.summary, True
 
     def _use_exact(self, kind: Kind, reason: str) -> None:
         """Take the first exact method from `kind` on that solves a trial source."""
+
+        def tried(device: torch.device) -> tuple[Method, float]:
+            method = build_exact(kind, self.system, device)
+            return method, self._probe(method, 1e-6, 3, is_exact=True)
+
         while True:
-            method = build_exact(kind, self.system, resolve_device(self._device))
-            if (residual := self._probe(method, 1e-6, 3, is_exact=True)) <= 1e-6 or kind.fallback is None:
+            method, residual = where_it_fits(self._device if kind is Kind.DISSECTION else "cpu", tried)
+            if residual <= 1e-6 or kind.fallback is None:
                 break
             del method
             kind, reason = kind.fallback, f"{kind.value} was not accurate enough"
@@ -207,7 +237,7 @@ class Solver:
             if self._method is failed and self._may_move_on and self.kind.fallback:
                 try:
                     self._use_exact(self.kind.fallback, reason)
-                except (MemoryError, torch.OutOfMemoryError):
+                except OUT_OF_MEMORY:
                     self._may_move_on = False
                     self.reason += "; a more exact method does not fit in memory"
             return self._method is not failed
@@ -222,7 +252,7 @@ class Solver:
             values[first : first + len(period)] = period[: len(values) - first]
         matrix, inverse = method.with_even_rows or (method.matrix, method.inverse)
         outcome = solve_iteratively(
-            matrix, inverse, noise.to(method.device), rtol=rtol, max_iter=max_iter, is_exact=is_exact
+            matrix, inverse, moved(noise, method.device), rtol=rtol, max_iter=max_iter, is_exact=is_exact
         )
         return outcome.histories[0][-1]
 

@@ -17,16 +17,16 @@ import torch.utils.checkpoint
 from neuralhelm.forward.estimator import NeuralHelmholtzPreconditioner, check_options, solve_fields
 from neuralhelm.forward.points import Points
 from neuralhelm.forward.problem import HelmholtzProblem
-from neuralhelm.forward.solver import has_room_for_blocks, is_worth_factoring
+from neuralhelm.forward.solver import device_for, has_room_for_blocks, is_worth_factoring
 from neuralhelm.jobs.chunks import fill_in_chunks
 from neuralhelm.jobs.files import PathLike
-from neuralhelm.jobs.folders import Output, locked_folder
+from neuralhelm.jobs.folders import Folder, Output, locked_folder
 from neuralhelm.jobs.progress import progress_bar
 from neuralhelm.linalg.adjoint import solve_differentiably
-from neuralhelm.linalg.conversion import resolve_device
 from neuralhelm.linalg.cpu.simd import LANES
-from neuralhelm.linalg.inputs import Numbers, read_finite, read_positive, refuse_gradient, with_history
-from neuralhelm.linalg.memory import available_bytes
+from neuralhelm.linalg.devices import resolve_device
+from neuralhelm.linalg.inputs import Numbers, read_array, read_finite, read_positive, refuse_gradient, with_history
+from neuralhelm.linalg.memory import CPU, available_bytes
 
 # Finite differences of a solve that stops at 1e-7 would be noise.
 _RTOL, _RTOL_FOR_TENSORS = 1e-7, 1e-10
@@ -101,6 +101,9 @@ def simulate_survey(
     if rtol is None:
         rtol = _RTOL_FOR_TENSORS if any(each is not amplitudes for each in tensors) else _RTOL
     survey = Survey.read(speed, sources, receivers, frequencies, options, architecture, rtol, device)
+    # A saved survey opens even if it could no longer be made.
+    if path is None or not Folder(path).is_complete:
+        survey.refuse_deaf_receivers()
     factors = survey.read_amplitudes(amplitudes)
     is_followed = survey.problem(0).requires_grad
     if path is not None and (is_followed or factors.requires_grad):
@@ -161,8 +164,12 @@ class Survey:
         survey.problem(int(bands.argmin()))
         axes = survey.problem(int(bands.argmax())).discretisation.axes
         Points.read(shots, axes, "sources").refuse_free_surfaces(axes, "sources")
-        Points.read(takers.reshape(-1, 2), axes, "receivers").refuse_free_surfaces(axes, "receivers", "receiver")
+        Points.read(takers.reshape(-1, 2), axes, "receivers")
         return survey
+
+    def refuse_deaf_receivers(self) -> None:
+        axes = self.problem(0).discretisation.axes
+        Points.read(self.receivers.reshape(-1, 2), axes).refuse_free_surfaces(axes, "receivers", "receiver")
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -192,9 +199,8 @@ class Survey:
     def without_history(self) -> "Survey":
         """With the model in plain arrays, which any worker can be sent."""
         model = self.problem(0).discretisation.model
-        arrays = {
-            name: None if each is None else each.detach().contiguous().numpy() for name, each in vars(model).items()
-        }
+        tensors = {"speed": model.speed, "density": model.density, "quality": model.quality}
+        arrays = {name: None if each is None else each.detach().contiguous().numpy() for name, each in tensors.items()}
         return dataclasses.replace(self, speed=arrays.pop("speed"), options=self.options | arrays)
 
 
@@ -208,7 +214,9 @@ class Band:
         self._matrix = problem.stencil() if problem.requires_grad else None
         self._solver = NeuralHelmholtzPreconditioner(**survey.solving)
         solves = (count or len(survey.sources)) * (1 + problem.requires_grad)
-        is_free = self._solver.architecture == "auto" and resolve_device(self._solver.device).type == "cpu"
+        is_free = (
+            self._solver.architecture == "auto" and resolve_device(device_for(self._solver.device, self._size)) == CPU
+        )
         if is_free and is_worth_factoring(self._size, solves, results_held=2 * LANES):
             self._solver.set_params(architecture="exact")
         self._solver.fit(problem)
@@ -290,5 +298,5 @@ def _fingerprint(value: Any) -> Any:
     """What tells a resumed run from another."""
     if value is None or isinstance(value, str | Mapping):
         return dict(value) if isinstance(value, Mapping) else value
-    array = np.array(value, complex)
+    array = read_array(value, "An argument", allow_complex=True).astype(complex, order="C")
     return [*array.shape, hashlib.sha256(array.tobytes()).hexdigest()]

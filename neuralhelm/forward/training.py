@@ -1,5 +1,6 @@
 """Training a solver's network."""
 
+import copy
 import os
 from collections.abc import Iterator, Sequence
 
@@ -25,7 +26,7 @@ from neuralhelm.forward.paper.network import PaperNetwork
 from neuralhelm.jobs.files import require_writable
 from neuralhelm.learning.checkpoint import Checkpoint
 from neuralhelm.learning.loop import train
-from neuralhelm.linalg.devices import resolve_device
+from neuralhelm.linalg.devices import require_device, where_it_fits
 from neuralhelm.linalg.inputs import Numbers, require_choice
 from neuralhelm.linalg.memory import require_memory
 
@@ -111,22 +112,15 @@ def train_solver(
     ):
         if value is not None and not (isinstance(value, int | np.integer) and value >= least):
             raise ValueError(f"{name} must be an integer of at least {least}, or None; got {value!r}.")
-    chosen, sampler = resolve_device(device), random_slowness if media is None else Models(media)
+    require_device(device)
+    sampler = random_slowness if media is None else Models(media)
     if points_per_wavelength is not None:
         points_per_wavelength = NetworkConfiguration(points_per_wavelength=points_per_wavelength).points_per_wavelength
     seed = int(np.random.default_rng(random_state).integers(2**63))
-    network = _starting_network(architecture, weights, points_per_wavelength, seed).to(chosen)
+    network = _starting_network(architecture, weights, points_per_wavelength, seed)
     objective, side = Loss.for_network(network, loss, applications), grid_size or DEFAULT_GRID_SIZE
-    if isinstance(network, PaperNetwork):
-        require_memory((2 + 2 * objective.applications) * network.bytes_for(side**2), "Training on this grid", chosen)
-    elif points_per_wavelength is not None or grid_size is not None:
+    if not isinstance(network, PaperNetwork) and (points_per_wavelength is not None or grid_size is not None):
         raise ValueError("The two-grid cycle trains on a mix of grids: leave out points_per_wavelength and grid_size.")
-
-    def losses(first_step: int) -> Iterator[torch.Tensor]:
-        rng = np.random.default_rng([seed, first_step])
-        if isinstance(network, PaperNetwork):
-            return paper_losses(network, objective, sampler, rng, chosen, side)
-        return cycle_losses(network, objective, sampler, rng, chosen)
 
     if learning_rate is None:
         learning_rate = _RATE_FROM_NOTHING if weights is None else FINE_TUNING_RATE
@@ -143,17 +137,31 @@ def train_solver(
         **initial.notes,
     }
     label = f"{initial.architecture} with " + ", ".join(f"{name}={value}" for name, value in settings.items())
-    history = train(
-        network,
-        losses,
-        learning_rate=learning_rate,
-        max_steps=max_steps,
-        max_time=max_time,
-        checkpoint=None if checkpoint is None else Checkpoint(checkpoint, label),
-        require_sound=require_no_worse,
-        verbose=verbose,
-    )
-    weights_of(network, notes | {"steps": str(len(history)), "seed": str(random_state)}).save(output)
+
+    def train_on(chosen: torch.device) -> tuple[Network, list[float]]:
+        pupil = copy.deepcopy(network).to(chosen)
+        if isinstance(pupil, PaperNetwork):
+            require_memory((2 + 2 * objective.applications) * pupil.bytes_for(side**2), "Training on this grid", chosen)
+
+        def losses(first_step: int) -> Iterator[torch.Tensor]:
+            rng = np.random.default_rng([seed, first_step])
+            if isinstance(pupil, PaperNetwork):
+                return paper_losses(pupil, objective, sampler, rng, chosen, side)
+            return cycle_losses(pupil, objective, sampler, rng, chosen)
+
+        return pupil, train(
+            pupil,
+            losses,
+            learning_rate=learning_rate,
+            max_steps=max_steps,
+            max_time=max_time,
+            checkpoint=None if checkpoint is None else Checkpoint(checkpoint, label),
+            require_sound=require_no_worse,
+            verbose=verbose,
+        )
+
+    trained, history = where_it_fits(device, train_on)
+    weights_of(trained, notes | {"steps": str(len(history)), "seed": str(random_state)}).save(output)
     return history
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from neuralhelm.linalg.inputs import (
     Numbers,
     as_pair,
+    read_array,
     read_finite,
     read_positive,
     read_positive_number,
@@ -316,7 +317,7 @@ def _read_directions(listed: Numbers, settings: dict[str, Any]) -> np.ndarray:
 def _read_mask(mask: Numbers | None, shape: tuple[int, int, int]) -> np.ndarray | None:
     if mask is None:
         return None
-    values = np.asarray(mask)
+    values = read_array(mask, "mask", allow_bool=True)
     if values.shape not in (shape, shape[1:]):
         raise ValueError(f"mask must have shape {shape[1:]} or {shape}; got {values.shape}.")
     if not np.isin(values, (0, 1)).all() or not values.any():

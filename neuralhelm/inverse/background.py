@@ -46,7 +46,7 @@ class Background:
         self.scheme = scheme((acquisition.spacing[0] / unit, acquisition.spacing[1] / unit))
         self.wavenumber = float(acquisition.wavenumbers[band] * unit)
         self.frame_shape = acquisition.image_shape[0] + 2, acquisition.image_shape[1] + 2
-        self._dtype, self._device = dtype, device
+        self._device = device
 
         sources, receivers = self._antenna_fields(acquisition, band)
         # Each source counts alike, however far away it is.
@@ -66,9 +66,9 @@ class Background:
     def green(self) -> torch.Tensor:
         """The solution for a unit right-hand side, at every offset between two nodes: (2 ny - 1, 2 nx - 1)."""
         grid = self._open_grid((2 * self.frame_shape[0] - 1, 2 * self.frame_shape[1] - 1))
-        unit = torch.zeros(1, *grid.grid_shape, dtype=torch.complex128)
+        unit = torch.zeros(1, *grid.grid_shape, dtype=torch.complex128, device=CPU)
         unit[0, grid.grid_shape[0] // 2, grid.grid_shape[1] // 2] = 1
-        return grid.to_model(GridInverse(grid.matrix(), CPU).apply(unit))[0].to(self._device, self._dtype)
+        return grid.to_model(GridInverse(grid.matrix(), CPU).apply(unit))[0].to(self._device)
 
     @cached_property
     def matrix(self) -> Stencil:
@@ -98,7 +98,7 @@ class Background:
 
     def _open_grid(self, shape: tuple[int, int]) -> Discretisation:
         axes = build_axes(
-            torch.ones((), dtype=torch.float64).expand(shape),
+            _unit_speed(shape),
             frequency=self.wavenumber / (2 * math.pi),
             spacing=self.scheme.spacing,
             boundary="pml",
@@ -108,7 +108,7 @@ class Background:
         return self._grid(shape, axes)
 
     def _grid(self, shape: tuple[int, int], axes: tuple[Axis, Axis]) -> Discretisation:
-        uniform = Model(torch.ones((), dtype=torch.float64).expand(shape), None, None)
+        uniform = Model(_unit_speed(shape), None, None)
         return Discretisation(uniform, self.wavenumber / (2 * math.pi), axes, self.scheme)
 
     def _thin_axis(self, size: int, spacing: float) -> Axis:
@@ -118,3 +118,7 @@ class Background:
         width = math.ceil(growth * (_THIN_LAYER_NODES + 2 * max(0, math.log2(0.4 / phase_step))))
         stretch = 3j * growth * _THIN_LAYER_DECAY / (2 * phase_step * (width + 1))
         return Axis(size, spacing, (End("first", "pml", width, stretch), End("last", "pml", width, stretch)), 0)
+
+
+def _unit_speed(shape: tuple[int, int]) -> torch.Tensor:
+    return torch.ones((), dtype=torch.float64, device=CPU).expand(shape)

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 
 from neuralhelm.inverse.imager import Imager
 from neuralhelm.inverse.simulation import LOWEST_CONTRAST, highest_contrast, simulate_scattering
@@ -28,13 +27,12 @@ class DataCheck:
     usual_without_noise: tuple[float, float] | None
 
 
-def data_misfits(imager: Imager, data: np.ndarray) -> np.ndarray:
-    """For each of the checked samples."""
+def data_misfits(imager: Imager, data: np.ndarray, device: Any) -> np.ndarray:
+    """For each of the checked samples. `device` is the simulator's."""
     acquisition, units = imager.design.acquisition, imager.units
     assert acquisition
     images = imager.predict(data).clip(LOWEST_CONTRAST, highest_contrast(acquisition))
-    with torch.autocast(imager.device.type, enabled=False):
-        simulated = simulate_scattering(images, acquisition, device=imager.device)
+    simulated = simulate_scattering(images, acquisition, device=device)
     errors, sizes = (
         np.sqrt(np.square(abs(each) / units.band_sizes[:, None, None]).sum((1, 2, 3), where=units.measured))
         for each in (data - simulated, data)

@@ -24,8 +24,9 @@ from neuralhelm.inverse.training import History, Settings, Trainer
 from neuralhelm.jobs.files import PathLike
 from neuralhelm.jobs.seeds import Seed, read_seed
 from neuralhelm.learning.weights import WeightFile
-from neuralhelm.linalg.conversion import resolve_device
+from neuralhelm.linalg.devices import require_device, where_it_fits
 from neuralhelm.linalg.inputs import Numbers, read_array, require_choice, require_count, require_level
+from neuralhelm.linalg.memory import CPU
 
 _DEFAULT_EPOCHS = 30
 _GPU_BATCH = 64
@@ -168,10 +169,12 @@ class WideBandInverter(RegressorMixin, BaseEstimator):
         UserWarning
             If the data fit the acquisition far better with another order of axes or time convention.
         """
-        start, device = time.monotonic(), resolve_device(self.device)
+        start = time.monotonic()
+        require_device(self.device)
         acquisition = None if self.acquisition is None else read_acquisition(self.acquisition)
         architecture = self._architecture()
-        settings, max_time = self._settings(architecture, device), self._time_limit()
+        max_time = self._time_limit()
+        self._settings(architecture, CPU)  # Refuses a bad option before the data are read.
         data, single = read_data(X, "X", acquisition.data_shape if acquisition else None, "the acquisition's")
         if single or not len(data):
             raise ValueError(f"X must hold one or more samples along a first axis; got shape {np.shape(X)}.")
@@ -180,24 +183,36 @@ class WideBandInverter(RegressorMixin, BaseEstimator):
         rank = require_count(self.rank, "rank")
         design = Design(architecture, acquisition, data.shape[1:], images.shape[1:], rank=rank, **sizes)
 
-        if self.warm_start and self.__sklearn_is_fitted__():
-            imager, history = self._resumed(design, data, device), copy.deepcopy(self._history)
+        is_warm = self.warm_start and self.__sklearn_is_fitted__()
+        if is_warm:
+            self._require_resumable(design, data)
         else:
-            design, history = design.completed(device), History(read_seed(self.random_state))
-            design.require_room(device)
-            units = Units.of(data, images, acquisition.mask if acquisition else None)
+            units, seed = (
+                Units.of(data, images, acquisition.mask if acquisition else None),
+                read_seed(self.random_state),
+            )
             if acquisition and (change := likely_mix_up(units.data(data[:SAMPLES]), images[:SAMPLES], acquisition)):
                 warnings.warn(f"X and y do not seem to match the acquisition. They do if {change}.", stacklevel=3)
-            imager = Imager(design, units, design.build_on_cpu(history.seed).to(device), bool(self.symmetries))
-        try:
-            with torch.autocast(device.type, enabled=False):
-                trainer = Trainer(imager, data, images, settings, history)
-                begun = time.monotonic()
-                trainer.run(max_time and max(max_time - (begun - start), max_time / 2) / (1 + _CHECKING_SHARE))
-                trainer.measure_misfits(_CHECKING_SHARE * (time.monotonic() - begun))
-        finally:
-            if history.has_weights:
-                self._imager, self._history = imager, history
+
+        def train_on(device: torch.device) -> None:
+            if is_warm:
+                imager = dataclasses.replace(self._imager.copy_to(device), symmetric=bool(self.symmetries))
+                history = copy.deepcopy(self._history)
+            else:
+                whole, history = design.completed(device), History(seed)
+                whole.require_room(device)
+                imager = Imager(whole, units, whole.build_on_cpu(seed).to(device), bool(self.symmetries))
+            try:
+                with torch.autocast(device.type, enabled=False):
+                    trainer = Trainer(imager, data, images, self._settings(architecture, device), history)
+                    begun = time.monotonic()
+                    trainer.run(max_time and max(max_time - (begun - start), max_time / 2) / (1 + _CHECKING_SHARE))
+                    trainer.measure_misfits(_CHECKING_SHARE * (time.monotonic() - begun), self.device)
+            finally:
+                if history.has_weights:
+                    self._imager, self._history = imager, history
+
+        where_it_fits(self.device, train_on)
         return self
 
     def predict(self, X: Numbers) -> np.ndarray:
@@ -213,7 +228,7 @@ class WideBandInverter(RegressorMixin, BaseEstimator):
         ndarray of shape (sample, ny, nx) or (ny, nx)
         """
         data, single = self._ready_for(X)
-        images = self._imager.predict(data)
+        images = where_it_fits(self.device, lambda device: self._imager_on(device).predict(data))
         return images[0] if single else images
 
     def check(self, X: Numbers) -> DataCheck:
@@ -225,7 +240,7 @@ class WideBandInverter(RegressorMixin, BaseEstimator):
         if self._fitted.design.acquisition is None:
             raise ValueError("check simulates data, so the inverter must be fitted with an acquisition.")
         data, single = self._ready_for(X)
-        misfits = data_misfits(self._imager, data)
+        misfits = where_it_fits(self.device, lambda device: data_misfits(self._imager_on(device), data, self.device))
         usual = [(min(each), max(each)) for each in zip(*self._history.misfits, strict=True)]
         return DataCheck(float(misfits[0]) if single else misfits, *usual or (None, None))
 
@@ -277,7 +292,7 @@ class WideBandInverter(RegressorMixin, BaseEstimator):
 
     @property
     def network_(self) -> torch.nn.Module:
-        return self._fitted.copy_to(torch.device("cpu")).network
+        return self._fitted.copy_to(CPU).network
 
     @property
     def n_parameters_(self) -> int:
@@ -310,12 +325,15 @@ class WideBandInverter(RegressorMixin, BaseEstimator):
         return self._history
 
     def _ready_for(self, X: Numbers) -> tuple[np.ndarray, bool]:
-        """Check X against what was fitted, and move the network to the device that is now named."""
+        """Check X against what was fitted."""
         data, single = read_data(X, "X", self._fitted.design.data_shape, "the fitted")
         require_measured(data, "X", self._imager.units.measured, _UNSEEN)
-        if (device := resolve_device(self.device)) != self._imager.device:
-            self._imager = self._imager.copy_to(device)
         return data, single
+
+    def _imager_on(self, device: torch.device) -> Imager:
+        if device != self._imager.device:
+            self._imager = self._imager.copy_to(device)
+        return self._imager
 
     def _architecture(self) -> str:
         require_choice(self.architecture, "architecture", ("auto", *ARCHITECTURES))
@@ -329,7 +347,7 @@ class WideBandInverter(RegressorMixin, BaseEstimator):
         require_choice(self.noise_model, "noise_model", NOISE_MODELS)
         if require_level(self.validation_fraction, "validation_fraction") >= 1:
             raise ValueError(f"validation_fraction must be under 1; got {self.validation_fraction!r}.")
-        batch_size = _GPU_BATCH if device.type == "cuda" else 8 if architecture == "projection" else 32
+        batch_size = _GPU_BATCH if device != CPU else 8 if architecture == "projection" else 32
         rate = _LEARNING_RATES.get(architecture, 2e-3) if self.learning_rate is None else self.learning_rate
         epochs = _optional_count(self.max_epochs, "max_epochs")
         return Settings(
@@ -347,7 +365,7 @@ class WideBandInverter(RegressorMixin, BaseEstimator):
             raise ValueError("max_time must be above zero, or None.")
         return self.max_time
 
-    def _resumed(self, design: Design, data: np.ndarray, device: torch.device) -> Imager:
+    def _require_resumable(self, design: Design, data: np.ndarray) -> None:
         fitted = vars(self._imager.design)
         if changed := [name for name, value in vars(design).items() if value is not None and value != fitted[name]]:
             raise ValueError(
@@ -355,7 +373,6 @@ class WideBandInverter(RegressorMixin, BaseEstimator):
                 f"{getattr(design, changed[0])}. Set warm_start=False to start again."
             )
         require_measured(data, "X", self._imager.units.measured, _UNSEEN)
-        return dataclasses.replace(self._imager.copy_to(device), symmetric=bool(self.symmetries))
 
 
 def _optional_count(value: object, name: str) -> int | None:

@@ -17,12 +17,13 @@ from neuralhelm.inverse.networks.design import Design
 from neuralhelm.inverse.samples import Units
 from neuralhelm.inverse.symmetries import Symmetry, find_symmetries
 from neuralhelm.learning.weights import WeightFile
-from neuralhelm.linalg.convolution import single_precision
+from neuralhelm.linalg.memory import CPU
+from neuralhelm.linalg.precision import single_precision
 
 INVERTER = "inverter"
 
 # Pixels that go through the network at once. On a CPU, more would fall out of the cache.
-_PIXELS_AT_ONCE = {"cpu": 2**16, "cuda": 2**21}
+_PIXELS_AT_ONCE, _PIXELS_AT_ONCE_ON_GPU = 2**16, 2**21
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +51,8 @@ class Imager:
     def predict(self, data: np.ndarray) -> np.ndarray:
         """From checked data, (sample, frequency, source, receiver), to contrasts."""
         images, views = np.empty((len(data), *self.design.image_shape)), self.symmetries
-        step = math.ceil(_PIXELS_AT_ONCE[self.device.type] / (len(views) * math.prod(self.design.image_shape)))
+        pixels = _PIXELS_AT_ONCE if self.device == CPU else _PIXELS_AT_ONCE_ON_GPU
+        step = math.ceil(pixels / (len(views) * math.prod(self.design.image_shape)))
         with single_precision(self.device):
             for first in range(0, len(data), step):
                 batch = torch.from_numpy(self.units.data(data[first : first + step])).to(self.device)

@@ -14,8 +14,9 @@ from neuralhelm.inverse.samples import AXES, measured_entries, read_data
 from neuralhelm.inverse.scatterers import Scatterers
 from neuralhelm.inverse.simulation import LOWEST_CONTRAST, SCHEMES, backgrounds, highest_contrast, require_resolved
 from neuralhelm.inverse.waveform import Misfit, Search, fit_waveforms, read_bounds, steps_by_distance
-from neuralhelm.linalg.conversion import resolve_device
-from neuralhelm.linalg.inputs import Numbers, read_finite, read_positive, require_all, require_choice
+from neuralhelm.linalg.devices import require_device, where_it_fits
+from neuralhelm.linalg.inputs import Numbers, read_array, read_finite, read_positive, require_all, require_choice
+from neuralhelm.linalg.precision import single_precision
 
 Bounds = tuple[Numbers | None, Numbers | None]
 
@@ -70,7 +71,8 @@ def full_waveform_inversion(
     >>> bool(abs(image - truth).max() < 0.02)
     True
     """
-    acquisition, chosen = read_acquisition(acquisition), resolve_device(device)
+    acquisition = read_acquisition(acquisition)
+    require_device(device)
     require_choice(scheme, "scheme", SCHEMES)
     values, shape = (
         _read_sample(data, acquisition.data_shape, "the acquisition's", acquisition.mask),
@@ -83,22 +85,28 @@ def full_waveform_inversion(
     start = np.zeros(shape) if initial is None else read_finite(initial, "initial")
     if start.shape != shape:
         raise ValueError(f"initial must have the acquisition's image shape, {shape}; got {start.shape}.")
-    bands = backgrounds(acquisition, scheme, torch.complex64, chosen)
-
-    def simulate(contrast: torch.Tensor, band: int) -> torch.Tensor:
-        return Scatterers(contrast[None].to(chosen), everywhere=True).data(bands[band])[0]
-
     nodes = np.stack(np.meshgrid(*acquisition.axes, indexing="ij"), 2)
     antennas = np.vstack([acquisition.receivers, *[acquisition.sources] * (acquisition.source_type == "point")])
     steps = steps_by_distance(nodes, antennas, 2 * np.pi / acquisition.wavenumbers[-1])
-    image = fit_waveforms(
-        Misfit(simulate, values, acquisition.frequencies),
-        Search(start.clip(lower, upper), lower, upper, lower < upper, steps),
-        max_iter=max_iter,
-        frequencies_at_once=len(bands) if frequencies_at_once is None else frequencies_at_once,
-        regularisation=regularisation,
-        verbose=verbose,
-    )
+
+    def invert(chosen: torch.device) -> np.ndarray:
+        bands = backgrounds(acquisition, scheme, torch.complex64, chosen)
+
+        def simulate(contrast: torch.Tensor, band: int) -> torch.Tensor:
+            return Scatterers(contrast[None].to(chosen), everywhere=True).data(bands[band])[0]
+
+        # For the backward passes, which run outside the simulator's own guard.
+        with single_precision(chosen):
+            return fit_waveforms(
+                Misfit(simulate, values, acquisition.frequencies),
+                Search(start.clip(lower, upper), lower, upper, lower < upper, steps),
+                max_iter=max_iter,
+                frequencies_at_once=len(bands) if frequencies_at_once is None else frequencies_at_once,
+                regularisation=regularisation,
+                verbose=verbose,
+            )
+
+    image = where_it_fits(device, invert)
     if image.max() > 0.999 * highest_contrast(acquisition):
         _warn_of_cap(f"a contrast of {highest_contrast(acquisition):.3g}", "Raise grid_size")
     return image
@@ -166,13 +174,14 @@ def invert_survey(
     options |= {"layer_width": layer_width, "bloch_phase": bloch_phase}
     start = read_positive(initial_speed, "initial_speed")
     survey = Survey.read(start, sources, receivers, frequencies, options, architecture, rtol, device).without_history()
+    survey.refuse_deaf_receivers()
     values, factors = (
         _read_sample(data, survey.shape, "the survey's", True),
         survey.read_amplitudes(amplitudes).detach(),
     )
     if not isinstance(estimate_source, bool | np.bool_ | str) or estimate_source not in _GAIN_AXES:
         raise ValueError(f'estimate_source must be True, False or "per-source"; got {estimate_source!r}.')
-    held = np.zeros(start.shape, bool) if fixed is None else np.asarray(fixed)
+    held = np.zeros(start.shape, bool) if fixed is None else read_array(fixed, "fixed", allow_bool=True)
     if held.shape != start.shape or not np.isin(held, (0, 1)).all():
         raise ValueError(
             f"fixed must hold True or False at each node, {start.shape}; got {held.dtype} of shape {held.shape}."

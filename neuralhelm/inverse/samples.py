@@ -33,8 +33,8 @@ def read_data(data: Numbers, name: str, shape: tuple[int, ...] | None, whose: st
 
 def read_images(images: Numbers, name: str, count: int, shape: tuple[int, ...] | None, whose: str) -> np.ndarray:
     """Real, finite images as (sample, ny, nx), not copied."""
-    is_mask = isinstance(images, np.ndarray) and images.dtype == bool
-    array = read_array(np.asarray(images).view(np.uint8) if is_mask else images, name)
+    array = read_array(images, name, allow_bool=True)
+    array = array.view(np.uint8) if array.dtype == bool else array
     if array.ndim != 3 or 0 in array.shape[1:]:
         raise ValueError(f"{name} must have the axes (sample, ny, nx); got shape {array.shape}.")
     if len(array) != count:

@@ -1,20 +1,20 @@
 """Scattering data from media."""
 
-import functools
 import math
 
 import numpy as np
 import torch
-from tqdm.auto import tqdm
 
 from neuralhelm.forward.schemes import Accurate, FivePoint, FourthOrder, Scheme
 from neuralhelm.inverse.acquisition import Acquisition, read_acquisition
 from neuralhelm.inverse.background import Background
-from neuralhelm.inverse.scatterers import Scatterers
+from neuralhelm.inverse.scatterers import Scatterers, bytes_for_a_medium
+from neuralhelm.jobs.progress import progress_bar
 from neuralhelm.jobs.threads import side_by_side
-from neuralhelm.linalg.conversion import resolve_device
+from neuralhelm.linalg.caching import cached_for_owner
+from neuralhelm.linalg.devices import moved, require_device, where_it_fits
 from neuralhelm.linalg.inputs import Numbers, read_array, read_finite, require_choice
-from neuralhelm.linalg.memory import require_memory
+from neuralhelm.linalg.memory import CPU, available_bytes, require_memory
 
 SCHEMES: dict[str, type[Scheme]] = {"accurate": Accurate, "fourth-order": FourthOrder, "second-order": FivePoint}
 
@@ -23,8 +23,8 @@ LOWEST_CONTRAST = -0.9
 _FEWEST_POINTS_PER_WAVELENGTH = 4
 # Beyond this the absorbing layers' stretch, and the difference of two matrices, run out of digits.
 _MOST_POINTS_PER_WAVELENGTH = 1e4
-# The pixels times the sources of one batch on a GPU, which then needs a few GB.
-_GPU_BATCH_VALUES = 2**25
+# This keeps a GPU busy, and leaves room on it for other work.
+_MOST_BYTES_IN_A_BATCH = 2**33
 
 
 def simulate_scattering(
@@ -54,6 +54,11 @@ def simulate_scattering(
     ndarray of shape (frequency, source, receiver) or (sample, frequency, source, receiver), complex64
         With ``exp(-i omega t)``, and NaN where the acquisition measures nothing.
 
+    Raises
+    ------
+    ConvergenceError
+        If a medium cannot be solved even in double precision, which is tried wherever single precision falls short.
+
     Examples
     --------
     >>> acquisition = Acquisition(frequencies=[2, 4], n_sources=8, n_receivers=12, grid_size=32)
@@ -61,7 +66,8 @@ def simulate_scattering(
     >>> simulate_scattering(0.2 * (np.hypot(y[:, None], x) < 0.2), acquisition).shape
     (2, 8, 12)
     """
-    acquisition, chosen = read_acquisition(acquisition), resolve_device(device)
+    acquisition = read_acquisition(acquisition)
+    require_device(device)
     require_choice(scheme, "scheme", SCHEMES)
     given = read_array(contrast, "contrast")
     if given.ndim > 3 or given.shape[-2:] != acquisition.image_shape:
@@ -73,21 +79,26 @@ def simulate_scattering(
     require_resolved(media.min(initial=0), media.max(initial=0), acquisition)
     require_memory(8 * len(media) * math.prod(acquisition.data_shape), f"Holding the data of {len(media)} media")
     data = np.empty((len(media), *acquisition.data_shape), np.complex64)
-    bands = backgrounds(acquisition, scheme, torch.complex64, chosen)
+    is_done = np.zeros(len(media), bool)
 
-    def simulate(batch: np.ndarray) -> None:
-        scatterers = Scatterers(torch.from_numpy(media[batch]).to(chosen))
-        data[batch] = torch.stack([scatterers.data(band) for band in bands], 1).numpy(force=True)
-        bar.update(len(batch))
+    def simulate_rest(chosen: torch.device) -> None:
+        bands, rest = backgrounds(acquisition, scheme, torch.complex64, chosen), np.flatnonzero(~is_done)
 
-    with tqdm(total=len(media), desc="Simulating", unit="sample", delay=1, disable=not verbose) as bar:
-        if chosen.type == "cpu":
-            side_by_side(simulate, np.arange(len(media))[:, None])
-        else:
-            for batch in batches_of_like_size(
-                media, _GPU_BATCH_VALUES // (media[:1].size * acquisition.n_sources or 1)
-            ):
-                simulate(batch)
+        def simulate(batch: np.ndarray) -> None:
+            scatterers = Scatterers(torch.from_numpy(media[batch]).to(chosen))
+            data[batch] = moved(torch.stack([scatterers.data(band) for band in bands], 1), CPU).numpy()
+            is_done[batch] = True
+            bar.update(len(batch))
+
+        if chosen == CPU:
+            side_by_side(simulate, rest[:, None])
+            return
+        room = min(_MOST_BYTES_IN_A_BATCH, available_bytes(chosen) // 2)
+        for batch in batches_of_like_size(media[rest], room // max(map(bytes_for_a_medium, bands))):
+            simulate(rest[batch])
+
+    with progress_bar(total=len(media), desc="Simulating", unit="sample", verbose=verbose) as bar:
+        where_it_fits(device, simulate_rest)
     data[:, ~acquisition.mask] = complex(np.nan, np.nan)
     return data if given.ndim == 3 else data[0]
 
@@ -102,7 +113,7 @@ def batches_of_like_size(media: np.ndarray, most: int) -> list[np.ndarray]:
     return batches
 
 
-@functools.lru_cache(maxsize=2)
+@cached_for_owner
 def backgrounds(acquisition: Acquisition, scheme: str, dtype: torch.dtype, device: torch.device) -> list[Background]:
     bands = range(len(acquisition.frequencies))
     return side_by_side(lambda band: Background(acquisition, band, SCHEMES[scheme], dtype, device), bands)

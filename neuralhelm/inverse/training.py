@@ -102,7 +102,7 @@ class Trainer:
         if not self._history.has_weights:
             raise TrainingError("Training diverged: no weights gave a sound error. Lower the learning rate.")
 
-    def measure_misfits(self, seconds: float) -> None:
+    def measure_misfits(self, seconds: float, device: Any) -> None:
         """On as many validation samples as there is time for, if the acquisition can be simulated."""
         acquisition, units, deadline = self._imager.design.acquisition, self._imager.units, time.monotonic() + seconds
         if acquisition is None or not can_simulate(acquisition):
@@ -112,7 +112,7 @@ class Trainer:
             rows = self._validation[first : first + _FEWEST_MISFITS]
             noisy = self._batch(rows, generator)[0].numpy(force=True) * units.band_sizes[:, None, None]
             misfits += np.column_stack(
-                [data_misfits(self._imager, data) for data in (noisy, self._data[rows])]
+                [data_misfits(self._imager, data, device) for data in (noisy, self._data[rows])]
             ).tolist()
             if time.monotonic() > deadline:
                 break

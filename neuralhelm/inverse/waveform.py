@@ -85,7 +85,11 @@ def fit_waveforms(
     @torch.enable_grad()
     def objective(values: np.ndarray, stage: list[int]) -> tuple[float, np.ndarray]:
         model[free] = (values * steps).clip(search.lower[free], search.upper[free])
-        tensor, total, gradient = torch.tensor(model, requires_grad=True), _EXACT * len(stage), np.zeros(model.shape)
+        tensor, total, gradient = (
+            torch.from_numpy(model.copy()).requires_grad_(),
+            _EXACT * len(stage),
+            np.zeros(model.shape),
+        )
         # A band at a time, so that only one set-up is held.
         for band in stage:
             share = misfit.of(tensor, band)[0]

@@ -8,9 +8,7 @@ from typing import Any
 import joblib
 import numpy as np
 
-from neuralhelm.jobs.folders import RECORD as RECORD
-from neuralhelm.jobs.folders import Folder as Folder
-from neuralhelm.jobs.folders import Output
+from neuralhelm.jobs.folders import Folder, Output
 from neuralhelm.jobs.progress import progress_bar
 from neuralhelm.linalg.memory import require_memory
 

@@ -51,10 +51,14 @@ class Folder:
     def is_from_other_code(self) -> bool:
         return self.done > 0 and self._code != _THIS_CODE
 
+    @property
+    def is_complete(self) -> bool:
+        return self.done > 0 and not any(self._path.glob(f"*.npy{_PARTIAL}"))
+
     @contextlib.contextmanager
     def locked(self, *, verbose: bool) -> Iterator[None]:
         """Wait for any other run that is writing here. A complete folder needs no lock, so it may be read-only."""
-        if self.done and not any(self._path.glob(f"*.npy{_PARTIAL}")):
+        if self.is_complete:
             self._read_record()
             yield
             return

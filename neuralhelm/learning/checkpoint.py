@@ -11,6 +11,7 @@ from torch import nn
 
 from neuralhelm.jobs.files import require_writable
 from neuralhelm.learning.weights import WeightFile
+from neuralhelm.linalg.memory import CPU
 
 CHECKPOINT = "training checkpoint"
 
@@ -37,9 +38,11 @@ class Checkpoint:
     def save(self, network: nn.Module, optimiser: torch.optim.Optimizer, progress: Progress) -> None:
         tensors = {f"network/{name}": value for name, value in network.state_dict().items()}
         for index, state in optimiser.state_dict()["state"].items():
-            tensors |= {f"optimiser/{index}/{name}": torch.as_tensor(value) for name, value in state.items()}
+            tensors |= {
+                f"optimiser/{index}/{name}": torch.as_tensor(value, device=CPU) for name, value in state.items()
+            }
         # As bits, because a loss may be NaN, which a weight file otherwise takes for damage.
-        tensors["losses"] = torch.tensor(progress.losses, dtype=torch.float64).view(torch.int64)
+        tensors["losses"] = torch.tensor(progress.losses, dtype=torch.float64, device=CPU).view(torch.int64)
         notes = {"label": self.label, "seconds": repr(progress.seconds), "learning_rate": str(progress.learning_rate)}
         WeightFile(CHECKPOINT, tensors, notes).save(self.path)
 

@@ -48,7 +48,7 @@ def _advance(
     if not state:
         state.update(step=0, mean=gradient.new_zeros(gradient.shape), square=gradient.new_zeros(gradient.shape))
         for axis in axes:
-            state[f"basis{axis}"] = torch.eye(gradient.shape[axis]).to(gradient).repeat(*stack, 1, 1)
+            state[f"basis{axis}"] = torch.diag(gradient.new_ones(gradient.shape[axis])).repeat(*stack, 1, 1)
             state[f"covariance{axis}"] = torch.zeros_like(state[f"basis{axis}"])
     state["step"] = count = int(state["step"]) + 1
 

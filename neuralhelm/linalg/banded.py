@@ -10,7 +10,7 @@ import torch
 from neuralhelm.linalg.cpu import banded as kernels
 from neuralhelm.linalg.cpu.runtime import in_parallel
 from neuralhelm.linalg.dispatch import as_array, is_tracked, use_cpu_kernel, use_triton, with_adjoint
-from neuralhelm.linalg.memory import empty
+from neuralhelm.linalg.memory import CPU, empty
 
 
 class Banded:
@@ -78,7 +78,7 @@ class Banded:
             with warnings.catch_warnings():
                 # torch 2.11 says this even when the checks are asked for.
                 warnings.filterwarnings("ignore", "Sparse invariant checks")
-                tensor = torch.sparse_coo_tensor(places, values, entries.shape, check_invariants=True)
+                tensor = torch.sparse_coo_tensor(places, values, entries.shape, device=CPU, check_invariants=True)
             self._tensors[fields.device] = tensor.coalesce().to(fields.device)
         parts = torch.view_as_real(fields.resolve_conj().contiguous())
         product = torch.sparse.mm(self._tensors[fields.device], parts.flatten(1))

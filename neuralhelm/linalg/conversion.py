@@ -9,27 +9,11 @@ import numpy as np
 import scipy.sparse
 import torch
 
-from neuralhelm.linalg.memory import empty, require_memory
+from neuralhelm.linalg.devices import moved
+from neuralhelm.linalg.memory import CPU, empty, require_memory
 
 # Right-hand sides are worked on in groups of about this many numbers, so memory does not grow with their count.
 _NUMBERS_AT_ONCE = 2**22
-
-
-def resolve_device(device: Any) -> torch.device:
-    """The device that `device`, which may be "auto", names on this machine."""
-    if device == "auto":
-        return torch.device("cuda", torch.cuda.current_device()) if torch.cuda.is_available() else torch.device("cpu")
-    try:
-        chosen = torch.device(device)
-    except (RuntimeError, TypeError):
-        chosen = None
-    if chosen is None or chosen.type not in ("cpu", "cuda"):
-        raise ValueError(f'device must be "auto", "cpu", "cuda" or such as "cuda:1"; got {device!r}.')
-    if chosen.type == "cuda" and (chosen.index or 0) >= torch.cuda.device_count():
-        raise ValueError(f'device is {device!r}, but torch sees {torch.cuda.device_count()} CUDA devices. Use "auto".')
-    if chosen.type == "cuda":
-        return torch.device("cuda", torch.cuda.current_device()) if chosen.index is None else chosen
-    return torch.device("cpu")
 
 
 @dataclass(frozen=True)
@@ -73,23 +57,23 @@ class Columns:
         """Some columns as complex128 fields (k, ny, nx), which may share the user's memory."""
         part = self.values[:, group].T
         if isinstance(part, torch.Tensor):
-            fields = empty(part.shape, torch.complex128, device).copy_(part)
+            fields = empty(part.shape, torch.complex128, part.device).copy_(part)
         elif part.dtype == complex and part.flags.carray and min(part.strides) > 0:
             fields = torch.from_numpy(part)
         else:
             fields = empty(part.shape, torch.complex128)
             fields.numpy()[:] = part
-        return fields.to(device).view(-1, *self.grid_shape)
+        return moved(fields, device).view(-1, *self.grid_shape)
 
     def gather(self, parts: Iterator[torch.Tensor]) -> Any:
         """Fields for each of `groups` in turn, put together in the kind and shape that the user gave."""
-        device = self.values.device if isinstance(self.values, torch.Tensor) else torch.device("cpu")
+        device = self.values.device if isinstance(self.values, torch.Tensor) else CPU
         if self.count == 1:
-            rows = next(parts).to(device).view(1, -1)
+            rows = moved(next(parts), device).view(1, -1)
         else:
             require_memory(16 * self.count * len(self.values), f"The result for {self.count} right-hand sides", device)
             rows = empty((self.count, len(self.values)), torch.complex128, device)
             for group, part in zip(self.groups(), parts, strict=True):
-                rows[group] = part.flatten(1)
+                rows[group] = moved(part, device).flatten(1)
         result = rows.T.reshape(self.shape)
         return result if isinstance(self.values, torch.Tensor) else result.numpy()

@@ -1,8 +1,5 @@
 """Complex-linear maps between fields with channels, (k, channels, ny, nx), in complex64."""
 
-import contextlib
-import threading
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -15,24 +12,6 @@ from neuralhelm.linalg.cpu import convolution as kernels
 from neuralhelm.linalg.cpu.runtime import in_parallel
 from neuralhelm.linalg.dispatch import as_array, is_tracked, use_cpu_kernel
 from neuralhelm.linalg.memory import empty
-
-_precision_lock = threading.RLock()
-
-
-@contextlib.contextmanager
-def single_precision(device: torch.device) -> Iterator[None]:
-    """Keep convolutions in true single precision. cuDNN's default keeps ten bits, which would spoil linearity."""
-    with torch.autocast(device.type, enabled=False):
-        if device.type != "cuda":
-            yield
-            return
-        with _precision_lock:
-            settings = torch.backends.cudnn.conv  # type: ignore[attr-defined]
-            before, settings.fp32_precision = settings.fp32_precision, "ieee"
-            try:
-                yield
-            finally:
-                settings.fp32_precision = before
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,7 +14,7 @@ from neuralhelm.linalg.memory import CPU, require_memory
 Numbers = ArrayLike | torch.Tensor
 
 
-def read_array(values: Numbers, name: str, *, allow_complex: bool = False) -> np.ndarray:
+def read_array(values: Numbers, name: str, *, allow_complex: bool = False, allow_bool: bool = False) -> np.ndarray:
     """The argument `name` as a numeric array, which may share the caller's memory."""
     expected = f"{name} must hold {'' if allow_complex else 'real '}numbers"
     if isinstance(values, torch.Tensor):
@@ -27,7 +27,7 @@ def read_array(values: Numbers, name: str, *, allow_complex: bool = False) -> np
         raise ValueError(
             f"{expected} in rows of equal length, or be one tensor; got {reprlib.repr(values)}."
         ) from error
-    if array.dtype.kind not in ("iufc" if allow_complex else "iuf"):
+    if array.dtype.kind not in "iuf" + "c" * allow_complex + "b" * allow_bool:
         raise TypeError(f"{expected}; got {f'dtype {array.dtype}' if array.ndim else reprlib.repr(values)}.")
     return array
 

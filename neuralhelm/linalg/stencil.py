@@ -10,6 +10,7 @@ import torch
 
 from neuralhelm.linalg.cpu import stencil as kernels
 from neuralhelm.linalg.cpu.runtime import in_parallel
+from neuralhelm.linalg.devices import moved
 from neuralhelm.linalg.dispatch import (
     as_array,
     is_tracked,
@@ -63,7 +64,8 @@ class Stencil:
 
     @cached_property
     def offset_tensor(self) -> torch.Tensor:
-        return torch.tensor(self.offsets, dtype=torch.int32, device=self.coefficients.device)
+        """For Triton kernels: each offset as steps forward around the grid, so that one comparison wraps it."""
+        return torch.from_numpy(self.offset_array % self.grid_shape).to(self.coefficients.device, torch.int32)
 
     @cached_property
     def opposite(self) -> np.ndarray:
@@ -116,7 +118,7 @@ class Stencil:
     def to(self, device: torch.device) -> "Stencil":
         if device.type != self.coefficients.device.type:
             require_memory(self.coefficients.nbytes, "This matrix", device)
-        return Stencil(self.offsets, self.coefficients.to(device))
+        return Stencil(self.offsets, moved(self.coefficients, device))
 
     def apply(
         self,

@@ -22,7 +22,7 @@ def media(family, count=60):
 
 @pytest.fixture
 def small_chunks(monkeypatch):
-    monkeypatch.setitem(scattering._MOST_IN_A_CHUNK, "cpu", 3)
+    monkeypatch.setattr(scattering, "_MOST_IN_A_CHUNK", 3)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -58,7 +58,7 @@ def test_the_other_families_have_their_stated_sizes():
 @pytest.mark.parametrize("family", ["squares", "grf-0.04"])
 def test_the_data_do_not_depend_on_jobs_threads_or_count(family, monkeypatch):
     X, y = make(family)
-    monkeypatch.setitem(scattering._MOST_IN_A_CHUNK, "cpu", 3)
+    monkeypatch.setattr(scattering, "_MOST_IN_A_CHUNK", 3)
     for other in (make(family, n_jobs=2), make(family, 12)):
         np.testing.assert_array_equal(other[0][:10], X)
         np.testing.assert_array_equal(other[1][:10], y)

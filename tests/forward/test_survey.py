@@ -178,3 +178,11 @@ def test_receivers_on_a_free_surface_are_refused(receivers):
     settings = {"sources": [(4, 4), (4, 8)], "frequencies": 0.1, "spacing": 1, "boundary": {"top": "free"}}
     with pytest.raises(ValueError, match=r"receiver off the free surface.*got \(0, 9\), on the top side"):
         simulate_survey(np.ones((12, 12)), receivers=receivers, **settings)
+
+
+def test_a_saved_survey_with_receivers_on_a_free_surface_still_opens(tmp_path, monkeypatch):
+    settings = {"sources": (4, 4), "receivers": [(0, 9), (5, 3)], "frequencies": 0.1, "spacing": 1, "path": tmp_path}
+    with monkeypatch.context() as as_in_format_1:
+        as_in_format_1.setattr("neuralhelm.forward.survey.Survey.refuse_deaf_receivers", lambda self: None)
+        saved = simulate_survey(np.ones((12, 12)), boundary="free", **settings)
+    np.testing.assert_array_equal(simulate_survey(np.ones((12, 12)), boundary="free", **settings), saved)

@@ -1,12 +1,15 @@
+import weakref
+
 import numpy as np
 import pytest
 import torch
 from cylinders import band_errors, bump, on_pixels, series_data
 from scipy.sparse.linalg import spsolve
 
-from neuralhelm import Acquisition, HelmholtzProblem, simulate_scattering
+from neuralhelm import Acquisition, ConvergenceError, HelmholtzProblem, simulate_scattering
 from neuralhelm.datasets.families import FAMILIES
 from neuralhelm.inverse import scatterers
+from neuralhelm.inverse.networks.back_projection import band_projections
 from neuralhelm.inverse.simulation import backgrounds, batches_of_like_size
 
 CPU = torch.device("cpu")
@@ -152,3 +155,38 @@ def test_cuda_matches_the_cpu(ring, rng):
     media = rng.random((5, 24, 24)) * (rng.random((5, 24, 24)) < 0.1)
     on_gpu, on_cpu = (simulate_scattering(media, ring, device=device) for device in ("cuda", "cpu"))
     assert band_errors(on_gpu, on_cpu).max() < 1e-3
+
+
+def test_what_single_precision_cannot_solve_is_solved_in_double(monkeypatch):
+    """At these contrasts one box of the dissection resonates."""
+    acquisition = Acquisition(frequencies=3, n_sources=8, n_receivers=8, grid_size=24)
+    media = np.multiply.outer([0.2, 1.2205, 1.22055, 1.2206], np.ones((24, 24)))
+    batch = scatterers.Scatterers(torch.from_numpy(media))
+    exact = batch.data(backgrounds(acquisition, "accurate", torch.complex128, CPU)[0]).numpy()
+
+    def error(data):
+        return np.linalg.norm(data - exact) / np.linalg.norm(exact)
+
+    assert error(simulate_scattering(media, acquisition, device="cpu")[:, 0]) < 1e-4
+    assert error(batch.data(backgrounds(acquisition, "accurate", torch.complex64, CPU)[0]).numpy()) < 1e-4
+    monkeypatch.setattr(scatterers, "_LARGEST_RESIDUAL", np.inf)
+    assert error(simulate_scattering(media, acquisition, device="cpu")[:, 0]) > 5e-4
+
+
+@pytest.mark.usefixtures("either_route")
+def test_a_residual_that_double_precision_cannot_mend_is_an_error(ring, monkeypatch):
+    monkeypatch.setattr(scatterers, "_LARGEST_RESIDUAL", 1e-18)
+    with pytest.raises(ConvergenceError, match="even double precision"):
+        simulate_scattering(np.full(ring.image_shape, 0.2), ring)
+
+
+def test_the_set_up_lasts_as_long_as_its_acquisition():
+    settings = {"frequencies": 2.01, "n_sources": 4, "n_receivers": 4, "grid_size": 16}
+    acquisition = Acquisition(**settings)
+    simulate_scattering(np.full((16, 16), 0.1), acquisition, device="cpu")
+    kept = weakref.ref(backgrounds(Acquisition(**settings), "accurate", torch.complex64, CPU)[0].sources)
+    projection = weakref.ref(band_projections(acquisition, (16, 16), CPU)[0])
+    assert kept() is not None
+    assert projection() is not None
+    del acquisition
+    assert kept() is projection() is None

@@ -8,7 +8,7 @@ from neuralhelm.forward.paper.network import PaperNetwork
 from neuralhelm.forward.paper.problem import Medium
 from neuralhelm.linalg.balancing import Scaling
 from neuralhelm.linalg.banded import Banded
-from neuralhelm.linalg.convolution import single_precision
+from neuralhelm.linalg.precision import single_precision
 
 
 class _Extension:

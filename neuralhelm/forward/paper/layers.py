@@ -52,7 +52,8 @@ class FourierLayer(nn.Module):
     def in_space(self) -> torch.Tensor:
         """The kernel, (outputs, channels, size, size), as a convolution centred on its middle."""
         modes = self.spectrum.shape[2]
-        taper = torch.cos(torch.pi * (torch.arange(modes).to(self.spectrum) - modes // 2) / (modes + 1)).sqrt()
+        offsets = torch.arange(modes, device=self.spectrum.device).to(self.spectrum) - modes // 2
+        taper = torch.cos(torch.pi * offsets / (modes + 1)).sqrt()
         return torch.fft.fftshift(torch.fft.ifft2(as_complex(self.spectrum)), (2, 3)) * taper.outer(taper)
 
     def forward(self, gate: torch.Tensor) -> Map:

@@ -54,8 +54,9 @@ class Medium:
         squares = plain.coefficients.sum(0) - stencil.coefficients.sum(0)
         expected = dict(zip(plain.offsets, plain.coefficients, strict=True))
         found = dict(zip(stencil.offsets, stencil.coefficients, strict=True))
-        gaps = (found.get(offset, 0) - expected.get(offset, 0) for offset in {*expected, *found} - {(0, 0)})
-        is_five_point = balanced.free is None and all(torch.as_tensor(gap).abs().max() < 1e-3 for gap in gaps)
+        zero = squares.new_zeros(())
+        gaps = (found.get(offset, zero) - expected.get(offset, zero) for offset in {*expected, *found} - {(0, 0)})
+        is_five_point = balanced.free is None and all(gap.abs().max() < 1e-3 for gap in gaps)
         is_conjugated = bool(squares.imag.sum() > 0)
         if not is_five_point and min(squares.shape) > 4:
             # Walls of other kinds hide in the outer rows' sums.

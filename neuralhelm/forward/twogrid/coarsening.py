@@ -15,12 +15,12 @@ from neuralhelm.linalg.balancing import Balanced
 from neuralhelm.linalg.banded import Banded, mix_both
 
 # Work on sites goes in bands of about this many, which stay in a CPU's cache and bound the memory on a GPU.
-_SITES_PER_BAND = {"cpu": 2**14, "cuda": 2**20}
+_SITES_PER_BAND, _SITES_PER_BAND_ON_GPU = 2**14, 2**20
 
 
 def bands(sites: torch.Tensor) -> Iterator[slice]:
     """Ranges of rows that cover an array whose last two axes are sites."""
-    rows = max(8, _SITES_PER_BAND[sites.device.type] // sites.shape[-1])
+    rows = max(8, (_SITES_PER_BAND if sites.is_cpu else _SITES_PER_BAND_ON_GPU) // sites.shape[-1])
     return (slice(top, top + rows) for top in range(0, sites.shape[-2], rows))
 
 
@@ -105,7 +105,7 @@ class Coarsening:
         zero and move into the fan.
         """
         terms, (wy, wx), count = self.symbols.terms, self.symbols.widths, 2 * self.layout.sweeps
-        places = (1 + torch.cos(torch.pi * (torch.arange(count).to(wy) + 0.5) / count)) / 2
+        places = (1 + torch.cos(torch.pi * (torch.arange(count, device=wy.device).to(wy) + 0.5) / count)) / 2
         places = torch.cat([places[0::2], places[1::2].flip(0)])[:, None, None]
         ay, ax, mass = terms[1, 0], terms[0, 1], -terms[0, 0]
         stretched = (ax * ay.conj()).angle().abs().clamp(max=1)

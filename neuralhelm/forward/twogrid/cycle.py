@@ -11,8 +11,8 @@ from neuralhelm.forward.twogrid.coarsening import Coarsening
 from neuralhelm.forward.twogrid.network import Features, SetupNetwork
 from neuralhelm.linalg.balancing import Scaling
 from neuralhelm.linalg.banded import Banded, mix_both
-from neuralhelm.linalg.convolution import single_precision
 from neuralhelm.linalg.direct import DifferentiableFactors
+from neuralhelm.linalg.precision import single_precision
 from neuralhelm.linalg.smoothing import Smoother
 from neuralhelm.linalg.stencil import NINE_POINTS, Stencil
 

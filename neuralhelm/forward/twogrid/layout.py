@@ -85,8 +85,8 @@ def choose_layout(balanced: Balanced) -> Layout:
     stencil = balanced.stencil
     kept, has_pml = zip(*(_lines_to_keep(balanced, axis) for axis in (0, 1)), strict=True)
     averages = [_block_means(size) for size in stencil.grid_shape]
-    blocks = averaged_terms(stencil, [[(0, mean), (1, mean)] for mean in averages]).numpy(force=True)
-    mass, stiffness = -blocks[0, 0], np.array([blocks[1, 0], blocks[0, 1]])
+    blocks = averaged_terms(stencil, [[(0, mean), (1, mean)] for mean in averages])
+    mass, stiffness = -blocks[0, 0], torch.stack([blocks[1, 0], blocks[0, 1]])
     coarsened = [mean @ keep == 0 for mean, keep in zip(averages, kept, strict=True)]
     held = np.zeros(mass.shape, bool)
     if balanced.free is not None:
@@ -94,21 +94,22 @@ def choose_layout(balanced: Balanced) -> Layout:
         held = scipy.ndimage.binary_dilation(held)
 
     # The largest of the 3 x 3 means: a quantile misses slow patches, and single nodes mislead at density jumps.
-    squares = np.nan_to_num((mass / stiffness).real, posinf=0) * ~held
-    inner = squares[0][coarsened[0], 1:-1], squares[1][1:-1, coarsened[1]]
-    turns = [math.acos(1 - min(max(float(square.max(initial=0)), 1e-6), 4) / 2) for square in inner]
+    counted = np.zeros((2, *held.shape), bool)
+    counted[0, coarsened[0], 1:-1] = counted[1, 1:-1, coarsened[1]] = True
+    squares = (mass / stiffness).real.nan_to_num(0, 0) * torch.from_numpy(counted & ~held).to(mass.device)
+    turns = [math.acos(1 - min(max(square, 1e-6), 4) / 2) for square in squares.amax((1, 2)).tolist()]
 
-    plain = np.outer(*coarsened) & ~held
+    plain, sizes = np.outer(*coarsened) & ~held, stiffness.abs()
     # Smooth transfers follow the edge of an obstacle only over short cells.
     widest = 2 if (held & np.outer(*coarsened)).any() else 4
     length, breadth = sorted(stencil.grid_shape, reverse=True)
     if length * max(turns) / (2 * math.pi) > (_LONG_GUIDE if length > _GUIDE_ASPECT * breadth else _LONG_PATH):
         widest = min(widest, max(2, int(_MAX_TURN_IF_LONG / max(turns))))
-    ratios, sweeps = _choose_ratios(turns, widest, _sample(abs(stiffness), plain), list(has_pml))
+    ratios, sweeps = _choose_ratios(turns, widest, _sample(sizes, plain), list(has_pml))
     y, x = (
         axis_with(tuple(_graded_lines(keep, ratio).tolist()), ratio) for keep, ratio in zip(kept, ratios, strict=True)
     )
-    return Layout((y, x), sweeps, (turns[0], turns[1]), _largest_jump(abs(stiffness).sum(0), plain), _is_rough(stencil))
+    return Layout((y, x), sweeps, (turns[0], turns[1]), _largest_jump(sizes.sum(0), plain), _is_rough(stencil))
 
 
 def _block_means(size: int) -> sp.csr_array:
@@ -116,9 +117,9 @@ def _block_means(size: int) -> sp.csr_array:
     return sp.csr_array((1 / np.bincount(blocks)[blocks], (blocks, np.arange(size))))
 
 
-def _sample(values: np.ndarray, where: np.ndarray) -> np.ndarray:
+def _sample(values: torch.Tensor, where: np.ndarray) -> np.ndarray:
     step = max(1, math.isqrt(where.size) // 50)
-    return values[:, ::step, ::step][:, where[::step, ::step]]
+    return values[:, ::step, ::step].numpy(force=True)[:, where[::step, ::step]]
 
 
 def _lines_to_keep(balanced: Balanced, axis: int) -> tuple[np.ndarray, bool]:
@@ -201,8 +202,8 @@ def _is_rough(stencil: Stencil) -> bool:
     )
 
 
-def _largest_jump(sizes: np.ndarray, where: np.ndarray) -> float:
+def _largest_jump(sizes: torch.Tensor, where: np.ndarray) -> float:
     """Between blocks that are two apart, since the block between them may straddle the jump."""
-    sizes = np.where(where, sizes, np.nan)
-    ratios = np.concatenate([(sizes[2:] / sizes[:-2]).ravel(), (sizes[:, 2:] / sizes[:, :-2]).ravel(), [1]])
-    return float(max(np.nanmax(ratios), 1 / np.nanmin(ratios)))
+    logs = sizes.log().where(torch.from_numpy(where).to(sizes.device), torch.nan)
+    steps = torch.cat([(logs[2:] - logs[:-2]).ravel(), (logs[:, 2:] - logs[:, :-2]).ravel(), logs.new_zeros(1)])
+    return steps.abs().nan_to_num(0).max().exp().item()

@@ -1,12 +1,11 @@
 """The Born adjoint of each band, as the fixed first layer of the default network."""
 
-import functools
-
 import numpy as np
 import torch
 
 from neuralhelm.inverse.acquisition import Acquisition
 from neuralhelm.inverse.born import born_waves, ramp, source_headings
+from neuralhelm.linalg.caching import cached_for_owner
 
 # The sum over sources is taken under these harmonics of their angle. They keep what multiple scattering does to each
 # direction, at almost no cost.
@@ -51,7 +50,7 @@ class BandProjection:
         return torch.view_as_real(real + 1j * imaginary).flatten(3).permute(2, 0, 1, 3)
 
 
-@functools.lru_cache(maxsize=2)
+@cached_for_owner
 def band_projections(
     acquisition: Acquisition, padded_shape: tuple[int, ...], device: torch.device
 ) -> list[BandProjection]:

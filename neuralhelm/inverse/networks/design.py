@@ -22,7 +22,7 @@ _LARGEST_LEAF = 8
 _MOST_LEVELS = 12
 # The paper's four channels, taken as complex ones, which comes near its number of weights.
 _UNET_WIDTH = 8
-_PROJECTION_WIDTH = {"cpu": 32, "cuda": 64}
+_PROJECTION_WIDTH, _PROJECTION_WIDTH_ON_GPU = 32, 64
 # A weight, its gradient, two moments, their factors, the running mean and the best so far.
 _BYTES_PER_WEIGHT = 48
 
@@ -46,7 +46,8 @@ class Design:
 
     def completed(self, device: torch.device) -> "Design":
         if self.architecture in ("projection", "unet"):
-            default = _UNET_WIDTH if self.architecture == "unet" else _PROJECTION_WIDTH[device.type]
+            projection = _PROJECTION_WIDTH if device.type == "cpu" else _PROJECTION_WIDTH_ON_GPU
+            default = _UNET_WIDTH if self.architecture == "unet" else projection
             return dataclasses.replace(self, width=self.width or default)
         if self.architecture not in BUTTERFLIES:
             return self

@@ -12,6 +12,7 @@ import torch
 
 from neuralhelm.linalg.dissection.pivots import PivotLimits
 from neuralhelm.linalg.dissection.plan import Level, Plan
+from neuralhelm.linalg.precision import single_precision
 
 
 class _Side(NamedTuple):
@@ -85,14 +86,16 @@ class BatchedStep:
         if rings is not None:
             index = self._lift_index(x)
             front.scatter_add_(1, index, rings.reshape(index.shape))
-        reduced = self._sides[transposed].inverse @ front[:, : self._cut]
-        self._put(x, reduced)
-        return torch.baddbmm(front[:, self._cut :], self._sides[not transposed].coupling.mT, reduced, alpha=-1)
+        with single_precision(self._device):
+            reduced = self._sides[transposed].inverse @ front[:, : self._cut]
+            self._put(x, reduced)
+            return torch.baddbmm(front[:, self._cut :], self._sides[not transposed].coupling.mT, reduced, alpha=-1)
 
     def backward(self, x: torch.Tensor, rings: torch.Tensor, transposed: bool) -> torch.Tensor:
         rings = rings.reshape(len(self._nodes), self._ring, x.shape[1])
-        reduced = torch.baddbmm(x[self._nodes], self._sides[transposed].coupling, rings, alpha=-1)
-        solved = self._sides[not transposed].inverse.mT @ reduced
+        with single_precision(self._device):
+            reduced = torch.baddbmm(x[self._nodes], self._sides[transposed].coupling, rings, alpha=-1)
+            solved = self._sides[not transposed].inverse.mT @ reduced
         self._put(x, solved)
         return torch.cat([solved, rings], 1).gather(1, self._lift_index(x))
 

@@ -10,6 +10,9 @@ from neuralhelm.linalg.cpu.dissection_tables import fill_tables
 from neuralhelm.linalg.dissection.geometry import Axis, dissect
 from neuralhelm.linalg.stencil import Offset, Stencil
 
+# A larger grid's plan takes megabytes, and little time beside its factors.
+_LARGEST_CACHED = 2**19
+
 
 class Level(NamedTuple):
     kinds: slice
@@ -76,7 +79,7 @@ def starts(sizes: np.ndarray) -> np.ndarray:
 
 def plan_for(stencil: Stencil) -> Plan:
     y, x = (Axis(stencil.grid_shape[axis], max(stencil.reach[axis], 1), stencil.periodic[axis]) for axis in (0, 1))
-    return _cached_plan((y, x), stencil.offsets)
+    return (_cached_plan if y.size * x.size <= _LARGEST_CACHED else Plan)((y, x), stencil.offsets)
 
 
-_cached_plan = functools.lru_cache(maxsize=32)(Plan)
+_cached_plan = functools.lru_cache(maxsize=8)(Plan)

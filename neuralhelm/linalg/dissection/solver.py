@@ -77,6 +77,11 @@ class Dissection:
         return x
 
 
+def bytes_to_factor(stencil: Stencil, *, symmetric: bool, dtype: torch.dtype) -> int:
+    """The most memory that a `Dissection` of this stencil takes while it is made."""
+    return _form_for(stencil, symmetric, dtype).peak_bytes()
+
+
 def _form_for(stencil: Stencil, symmetric: bool, dtype: torch.dtype) -> BatchedForm | FusedForm:
     """The two forms lay their factors out differently, so one choice serves all three primitives."""
     if dtype not in (torch.complex64, torch.complex128):
