@@ -9,6 +9,7 @@ import torch
 
 from neuralhelm.linalg.cpu import balancing as kernels
 from neuralhelm.linalg.cpu.runtime import in_parallel
+from neuralhelm.linalg.devices import moved
 from neuralhelm.linalg.errors import SingularMatrixError
 from neuralhelm.linalg.memory import CPU, empty, require_memory
 from neuralhelm.linalg.stencil import Stencil
@@ -81,18 +82,20 @@ def balance(matrix: Stencil, dtype: torch.dtype, device: torch.device, *, approx
             break
 
     def on_device(diagonal: np.ndarray) -> Stencil:
+        if device != CPU:
+            return Stencil.from_diagonal(moved(torch.from_numpy(diagonal), device).to(dtype))
         values = empty(shape, dtype)
         values.numpy()[:] = diagonal
-        return Stencil.from_diagonal(values.to(device))
+        return Stencil.from_diagonal(values)
 
     if all_free:
-        return Balanced(Stencil(matrix.offsets, scaled.to(device)), Scaling(on_device(factors)), None, asymmetry)
+        return Balanced(Stencil(matrix.offsets, scaled).to(device), Scaling(on_device(factors)), None, asymmetry)
     scaled.numpy()[centre][~free] = HELD_DIAGONAL
     held = np.zeros(shape, complex)
     held[~free] = 1 / planes[centre][~free]
     before = _moving_held_values(matrix, factors, held, dtype)
     scaling = Scaling(before.to(device) if before else on_device(factors), on_device(free), on_device(held))
-    return Balanced(Stencil(matrix.offsets, scaled.to(device)), scaling, torch.from_numpy(free).to(device), asymmetry)
+    return Balanced(Stencil(matrix.offsets, scaled).to(device), scaling, torch.from_numpy(free).to(device), asymmetry)
 
 
 def _candidate_factors(
@@ -103,18 +106,30 @@ def _candidate_factors(
     directions = (0, -1), (0, 1), (-1, 0), (1, 0)
     nothing = np.zeros(matrix.grid_shape, complex)
 
-    def propagated(links: list[np.ndarray]) -> np.ndarray:
-        factors = np.zeros(matrix.grid_shape, complex)
-        kernels.propagate_factors(*links, free, factors)
-        return factors
-
-    yield propagated([planes.get(direction, nothing) for direction in directions]), symmetric_below
+    yield _propagated([planes.get(direction, nothing) for direction in directions], free), symmetric_below
     if approximately:
         # Summed across the link, the terms of the other axis cancel, however they were averaged.
         beside = ([plane for (y, x), plane in planes.items() if y * dy + x * dx == 1] for dy, dx in directions)
-        yield propagated([sum(group, nothing) for group in beside]), 1.0
+        yield _propagated([sum(group, nothing) for group in beside], free), 1.0
     sizes = sum(np.abs(plane) for plane in planes.values())
     yield np.where(free, 8 / sizes, 0).astype(complex), np.inf
+
+
+def _propagated(links: list[np.ndarray], free: np.ndarray) -> np.ndarray:
+    """Factors that make the links (left, right, up, down) of a spanning tree the same both ways."""
+
+    def along_any_tree(columns: slice) -> np.ndarray:
+        factors = np.zeros(free[:, columns].shape, complex)
+        kernels.propagate_factors(*(np.ascontiguousarray(each[:, columns]) for each in (*links, free)), factors)
+        return factors
+
+    # Without obstacles the tree is a comb, whose rows threads can share.
+    (left, right, up, down), middle = links, free.shape[1] // 2
+    if free.all() and up[1:, middle].all() and down[:-1, middle].all():
+        factors, spine = empty(free.shape, torch.complex128).numpy(), along_any_tree(slice(middle, middle + 1)).ravel()
+        if all(in_parallel(kernels.propagate_along_rows, len(free), left, right, free, spine, factors, work=free.size)):
+            return factors
+    return along_any_tree(slice(None))
 
 
 def _moving_held_values(matrix: Stencil, factors: np.ndarray, held: np.ndarray, dtype: torch.dtype) -> Stencil | None:

@@ -8,6 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 import torch
 
+from neuralhelm.linalg.cpu.runtime import in_parallel
 from neuralhelm.linalg.dispatch import as_array
 from neuralhelm.linalg.memory import require_memory
 from neuralhelm.linalg.reading import read_stencil
@@ -102,9 +103,12 @@ def _is_real(values: np.ndarray) -> bool:
 
 
 def _require_finite(matrix: sp.csr_array) -> None:
-    with np.errstate(over="ignore", invalid="ignore"):
-        if np.isfinite(matrix.data.sum()):
-            return
+    @np.errstate(over="ignore", invalid="ignore")
+    def has_finite_sum(start: int, stop: int) -> bool:
+        return np.isfinite(matrix.data[start:stop].sum())
+
+    if all(in_parallel(has_finite_sum, len(matrix.data), work=len(matrix.data))):
+        return
     if len(bad := np.flatnonzero(~np.isfinite(matrix.data))):
         row = np.searchsorted(matrix.indptr, bad[0], "right") - 1
         raise ValueError(

@@ -70,6 +70,27 @@ def propagate_factors(
 
 
 @kernel
+def propagate_along_rows(
+    start: int,
+    stop: int,
+    left: np.ndarray,
+    right: np.ndarray,
+    free: np.ndarray,
+    middle: np.ndarray,
+    factors: np.ndarray,
+) -> bool:
+    """Write some rows of factors from those of the `middle` column. Return whether that reached every node."""
+    run, nx = np.empty(4, np.int32), free.shape[1]
+    for y in range(start, stop):
+        factors[y] = 0
+        factors[y, nx // 2], run[0], run[1] = middle[y], y, nx // 2
+        _extend_run(run, left, right, free, factors)
+        if run[3] - run[2] < nx - 1:
+            return False
+    return True
+
+
+@kernel
 def _extend_run(run: np.ndarray, left: np.ndarray, right: np.ndarray, free: np.ndarray, factors: np.ndarray) -> None:
     """Scale outwards along x from node ``run[:2]``, and write the first and last column reached to ``run[2:]``."""
     y = run[0]
