@@ -13,11 +13,9 @@ from matplotlib.figure import Figure
 from neuralhelm import Acquisition, WideBandInverter, datasets, full_waveform_inversion
 
 
-def by_network(data: np.ndarray, acquisition: Acquisition, samples: int, seconds: float) -> np.ndarray:
+def by_network(data: np.ndarray, acquisition: Acquisition, samples: int, **limits: float | None) -> np.ndarray:
     X, y = datasets.make_scattering("cylinders", samples, acquisition=acquisition, random_state=0)
-    inverter = WideBandInverter(
-        acquisition=acquisition, noise=0.3, noise_model="additive", max_time=seconds, random_state=0
-    )
+    inverter = WideBandInverter(acquisition=acquisition, noise=0.3, noise_model="additive", random_state=0, **limits)
     print(inverter.fit(X, y).check(data))
     return inverter.predict(data)
 
@@ -40,13 +38,15 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("files", nargs="+")
     parser.add_argument("--samples", type=int, default=2000, help="to train on; 0 leaves the network out")
     parser.add_argument("--seconds", type=float, default=120, help="of training")
+    parser.add_argument("--epochs", type=int, help="to train for, in place of --seconds")
     parser.add_argument("--axis-offset", type=float, help="in metres, for all the files; twodielTM_4f needs 0.034")
     parser.add_argument("--output", default="measured.png")
     options = parser.parse_args(arguments)
 
     methods = {"Waveform inversion": full_waveform_inversion}
     if options.samples:
-        methods["Network"] = lambda *measured: by_network(*measured, options.samples, options.seconds)
+        limits = {"max_epochs": options.epochs} if options.epochs else {"max_time": options.seconds}
+        methods["Network"] = lambda *measured: by_network(*measured, options.samples, **limits)
     figure = Figure(figsize=(4.4 * len(methods), 3.7 * len(options.files)), layout="constrained")
     for row, file in zip(figure.subplots(len(options.files), len(methods), squeeze=False), options.files, strict=True):
         data, acquisition = datasets.load_fresnel(file, axis_offset=options.axis_offset)

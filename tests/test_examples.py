@@ -65,7 +65,7 @@ def test_waveform_inversion(tmp_path, capsys):
 
 def test_measured_data(tmp_path, capsys):
     (tmp_path / "a.exp").write_text("\n".join(stand_in(2001, 12, (2, 5))[0]))
-    text = printed("measured_data", f"{tmp_path / 'a.exp'} --samples 12 --seconds 1", tmp_path, capsys)
+    text = printed("measured_data", f"{tmp_path / 'a.exp'} --samples 24 --epochs 10", tmp_path, capsys)
     found = re.search(r"inversion, \d+ s: plastic at \((\S+), (\S+)\) mm, permittivity ([\d.]+)", text).groups()
     assert list(map(float, found)) == [pytest.approx(-10, abs=1), pytest.approx(25, abs=1), pytest.approx(3, rel=0.1)]
-    assert "Network" in text
+    assert float(re.search(r"misfit=([\d.]+)", text)[1]) < 0.6

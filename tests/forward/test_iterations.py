@@ -75,8 +75,8 @@ def test_options_of_the_problem_take_the_cycle(options):
 @pytest.mark.parametrize("name", CASES)
 def test_hard_matrices(name):
     A, _ = CASES[name]()
-    assert count(fitted(A), A) <= 30
-    assert scipy_steps(fitted(A), A) <= 30
+    assert count(fitted(A), A) <= {"pixel_speed_6.5": 23, "pixel_speed_binary": 27}.get(name, 12)
+    assert scipy_steps(fitted(A), A) <= 12
     b = np.ones(A.shape[0])
     forced = fitted(A, architecture="two-grid", max_iter=3).solve_with_info(b)
     assert forced.residual == pytest.approx(np.linalg.norm(b - A @ forced.x) / np.linalg.norm(b), rel=1e-3)

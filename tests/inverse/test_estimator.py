@@ -134,7 +134,7 @@ def test_an_interrupted_fit_keeps_its_best_weights(quick, squares, monkeypatch, 
     with pytest.raises(KeyboardInterrupt):
         inverter.fit(*squares)
     assert inverter.best_validation_loss_ == min(inverter.validation_loss_curve_)
-    assert inverter.score(*squares) > (0.7 if batches == 40 else 0)
+    assert inverter.score(*squares) > (0.7 if batches == 40 else 0.05)
 
 
 def test_a_memory_map_is_never_read_whole(quick, squares, tmp_path, monkeypatch):
@@ -173,7 +173,7 @@ def test_it_works_in_scikit_learns_tools(quick, squares):
     search = GridSearchCV(pipeline, grid, cv=2, error_score="raise").fit(X.conj(), y)
     assert search.best_params_ == {"widebandinverter__learning_rate": 4e-3}
     assert search.predict(X.conj()).shape == y.shape
-    assert (cross_val_score(quick(max_epochs=5), X, y, cv=2, error_score="raise") > 0).all()
+    assert (cross_val_score(quick(max_epochs=5), X, y, cv=2, error_score="raise") > 0.4).all()
 
 
 @pytest.mark.parametrize("check", [*ESTIMATOR_CHECKS, "estimators_unfitted"])
