@@ -3,18 +3,19 @@ CONDA ?= micromamba
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: demo test docs wheel peers benchmark
+.PHONY: demo test docs wheel peers benchmark gpu
 
 demo: $(READY)
 	$(BIN)/python examples/layered_model.py
 	$(BIN)/python examples/learned_imaging.py
 
+# Idle threads that spin would take the cores from the other test process.
 test: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
-	$(BIN)/pytest
+	OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 
 docs: $(READY)
 	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env docs build/docs
@@ -37,6 +38,12 @@ benchmark: $(READY)
 	$(BIN)/python benchmarks/hard_timings.py
 	$(BIN)/python benchmarks/imaging_speed.py
 	$(BIN)/python benchmarks/inversion_speed.py
+
+# In the environment at hand, whose torch has CUDA. It needs pytest, and neither PyAMG nor a network.
+gpu:
+	$(PYTHON) -c "import torch; assert torch.cuda.is_available(), 'torch sees no GPU'"
+	$(PYTHON) -m pytest tests/devices tests/linalg/test_triton.py
+	PYTHONPATH=. $(PYTHON) benchmarks/gpu.py $(if $(DATA),--data "$(DATA)")
 
 $(READY): setup.cfg constraints.txt
 	$(PYTHON) -m venv .venv

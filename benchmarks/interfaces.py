@@ -12,7 +12,6 @@ from pathlib import Path
 import media
 import numpy as np
 import torch
-from iterations import white_noise
 from user_matrices import assemble
 
 from neuralhelm import HelmholtzProblem, NeuralHelmholtzPreconditioner
@@ -56,7 +55,8 @@ def first_use(cache: str) -> float:
 
 
 def on_cpu(speed: np.ndarray, bandwidth: float) -> list[str]:
-    problem, precond = HelmholtzProblem(speed, frequency=speed.min() / 13, spacing=1), NeuralHelmholtzPreconditioner()
+    problem = HelmholtzProblem(speed, frequency=speed.min() / 13, spacing=1)
+    precond = NeuralHelmholtzPreconditioner(device="cpu")
     A = problem.matrix()
     cells = [f"{seconds(job):.3f}" for job in (problem.matrix, lambda: precond.fit(problem), lambda: precond.fit(A))]
     for matrix in (assemble("sponge", speed, 13)[0], A):
@@ -65,28 +65,10 @@ def on_cpu(speed: np.ndarray, bandwidth: float) -> list[str]:
     return cells
 
 
-def on_gpu(speed: np.ndarray, architecture: str) -> list[str]:
-    A = assemble("sponge", speed, 12.8)[0]
-    b, precond = white_noise(A.shape[0]), NeuralHelmholtzPreconditioner(architecture=architecture, device="cuda")
-    on_device = torch.from_numpy(b).cuda()
-    torch.cuda.reset_peak_memory_stats()
-    jobs = lambda: precond.fit(A), lambda: precond.solve(on_device), lambda: precond.solve(b)
-    times = (seconds(lambda job=job: (job(), torch.cuda.synchronize())) for job in jobs)
-    return [*(f"{time:.4f}" for time in times), f"{torch.cuda.max_memory_allocated() / 1e9:.1f}"]
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="the folder of models and images")
     data = parser.parse_args().data
-    if torch.cuda.is_available():
-        print("| Side | Network | Triton | fit from CSR | solve on the device | solve from the host | GB |")
-        for side in (511, 4095):
-            for architecture, triton in (("two-grid", "0"), ("two-grid", "1"), ("mgcfnn", "0")):
-                os.environ["NEURALHELM_TRITON"] = triton
-                cells = on_gpu(media.load_speed(data, "cifar_test:0", (side, side)), architecture)
-                print("|", " | ".join([str(side), architecture, triton, *cells]), "|", flush=True)
-        return
     with tempfile.TemporaryDirectory() as cache:
         print(f"First use after installing: {first_use(cache):.1f} s. In a later process: {first_use(cache):.2f} s.")
     print(f"Memory bandwidth: {(bandwidth := memory_bandwidth()) / 1e9:.0f} GB/s")
