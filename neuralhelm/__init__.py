@@ -38,4 +38,4 @@ __all__ = [
     "train_solver",
 ]
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
