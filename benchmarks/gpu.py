@@ -25,7 +25,7 @@ from neuralhelm import (
     full_waveform_inversion,
     simulate_survey,
 )
-from neuralhelm.forward.media import random_slowness
+from neuralhelm.training.media import random_slowness
 
 # The MGCFNN paper's table 5, for its stand-alone solver on CIFAR-10: seconds to solve, without the set-up.
 PAPER = {511: 0.17, 1023: 0.31, 2047: 1.18, 4095: 8.18}

@@ -15,7 +15,7 @@ import torch
 from user_matrices import assemble
 
 from neuralhelm import HelmholtzProblem, NeuralHelmholtzPreconditioner
-from neuralhelm.linalg.memory import empty, recycling
+from neuralhelm.support.memory import empty, recycling
 
 FIRST_USE = """
 import time, numpy as np, neuralhelm as nh

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from neuralhelm.forward.media import resample, to_unit_range
+from neuralhelm.training.media import resample, to_unit_range
 
 MODELS = ("marmousi", "marmousi_fine", "overthrust", "breast")
 IMAGE_SETS = ("cifar_test", "cifar_train_0", "cifar_train_1", "stl")

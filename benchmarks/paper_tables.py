@@ -17,8 +17,8 @@ import torch
 from scipy.sparse.linalg import LinearOperator, bicgstab
 
 from neuralhelm import NeuralHelmholtzPreconditioner, born_series, datasets, shifted_laplacian, train_solver
-from neuralhelm.forward.networks import shipped_weights
-from neuralhelm.forward.paper.configuration import SHIPPED
+from neuralhelm.mgcfnn.configuration import SHIPPED
+from neuralhelm.solvers.networks import shipped_weights
 
 SIDES = 511, 1023, 2047, 4095
 OTHERS = "two-grid", "shifted Laplacian", "Born series"

@@ -6,7 +6,7 @@ import pstats
 import torch
 
 from neuralhelm import NeuralHelmholtzPreconditioner, datasets
-from neuralhelm.forward.paper.configuration import SHIPPED
+from neuralhelm.mgcfnn.configuration import SHIPPED
 
 REPEATS = 5
 PARTS = {"Convolutions": ("convolve_rows",), "FFTs": ("fft_fft2", "fft_ifft2"), "Spectra": ("cpu/convolution.py:mix",)}

@@ -22,8 +22,8 @@ from user_matrices import assemble
 
 from neuralhelm import HelmholtzProblem
 from neuralhelm.linalg.balancing import balance
-from neuralhelm.linalg.memory import CPU
 from neuralhelm.linalg.system import System
+from neuralhelm.support.memory import CPU
 
 BEST_PEER = ("PARDISO, geometric",)
 QUICK_PEERS = *BEST_PEER, "PARDISO, METIS", "MUMPS", "splu, tuned", *["cuDSS"] * torch.cuda.is_available()

@@ -1,20 +1,20 @@
 """Fast learned solvers for time-harmonic waves in two dimensions."""
 
-from neuralhelm.forward.baselines import born_series, shifted_laplacian
-from neuralhelm.forward.estimator import NeuralHelmholtzPreconditioner, OutsideTrainingWarning
-from neuralhelm.forward.paper.configuration import NetworkConfiguration
-from neuralhelm.forward.problem import HelmholtzProblem
-from neuralhelm.forward.result import SolveResult
-from neuralhelm.forward.survey import simulate_survey
-from neuralhelm.forward.training import train_solver
-from neuralhelm.inverse.acquisition import Acquisition
-from neuralhelm.inverse.checking import DataCheck
-from neuralhelm.inverse.estimator import WideBandInverter
-from neuralhelm.inverse.inversion import full_waveform_inversion, invert_survey
-from neuralhelm.inverse.linear import filtered_back_projection
-from neuralhelm.inverse.simulation import simulate_scattering
+from neuralhelm.discretisation.problem import HelmholtzProblem
+from neuralhelm.imaging.checking import DataCheck
+from neuralhelm.imaging.estimator import WideBandInverter
+from neuralhelm.imaging.linear import filtered_back_projection
+from neuralhelm.inversion.experiments import full_waveform_inversion, invert_survey
 from neuralhelm.learning.loop import TrainingError
 from neuralhelm.linalg.errors import ConvergenceError, SingularMatrixError
+from neuralhelm.mgcfnn.configuration import NetworkConfiguration
+from neuralhelm.scattering.acquisition import Acquisition
+from neuralhelm.scattering.simulation import simulate_scattering
+from neuralhelm.solvers.baselines import born_series, shifted_laplacian
+from neuralhelm.solvers.estimator import NeuralHelmholtzPreconditioner, OutsideTrainingWarning
+from neuralhelm.solvers.result import SolveResult
+from neuralhelm.surveys.survey import simulate_survey
+from neuralhelm.training.train import train_solver
 
 __all__ = [
     "Acquisition",

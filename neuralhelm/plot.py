@@ -9,11 +9,11 @@ from matplotlib.colors import CenteredNorm, Normalize
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from neuralhelm.forward.estimator import NeuralHelmholtzPreconditioner
-from neuralhelm.forward.paper.layers import spectrum_of
-from neuralhelm.forward.paper.network import PaperNetwork
-from neuralhelm.inverse.acquisition import Acquisition, read_acquisition
-from neuralhelm.linalg.inputs import Numbers, as_pair, read_finite, read_positive
+from neuralhelm.mgcfnn.layers import spectrum_of
+from neuralhelm.mgcfnn.network import PaperNetwork
+from neuralhelm.scattering.acquisition import Acquisition, read_acquisition
+from neuralhelm.solvers.estimator import NeuralHelmholtzPreconditioner
+from neuralhelm.support.inputs import Numbers, as_pair, read_finite, read_positive
 
 _SPECTRUM_SIDE = 96
 _MOST_ROWS = 24

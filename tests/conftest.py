@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch
 
+from neuralhelm import Acquisition, datasets
 from neuralhelm.linalg.dispatch import plain_forms
 
 # Triton reads this when it is first imported, which torch may do at any time.
@@ -28,3 +29,16 @@ def several_threads(monkeypatch):
     """Split even the smallest job three ways."""
     monkeypatch.setattr("neuralhelm.linalg.cpu.runtime._WORK_PER_THREAD", 1)
     monkeypatch.setattr("torch.get_num_threads", lambda: 3)
+
+
+@pytest.fixture(scope="session")
+def ring():
+    return Acquisition(frequencies=[0.75, 1.5, 3], n_sources=16, n_receivers=16, grid_size=24)
+
+
+@pytest.fixture(scope="session")
+def squares(ring):
+    """Read-only, so that any test which changes its inputs fails."""
+    X, y = datasets.make_scattering("squares", 120, acquisition=ring, random_state=0, verbose=False)
+    X.flags.writeable = y.flags.writeable = False
+    return X, y

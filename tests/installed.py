@@ -6,8 +6,8 @@ import numpy as np
 
 import neuralhelm as nh
 from neuralhelm import datasets
-from neuralhelm.forward.networks import shipped_weights
-from neuralhelm.forward.paper.configuration import SHIPPED
+from neuralhelm.mgcfnn.configuration import SHIPPED
+from neuralhelm.solvers.networks import shipped_weights
 
 if __name__ == "__main__":
     assert Path(nh.__file__).parents[1] != Path(__file__).resolve().parents[1], "This is the checkout, not an install."

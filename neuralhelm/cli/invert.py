@@ -11,8 +11,8 @@ from neuralhelm.cli.inputs import Input, add_raw_options, array_in
 from neuralhelm.cli.options import acquisition_of, add_acquisition, add_command, fresnel_in
 from neuralhelm.cli.sizes import print_image_size
 from neuralhelm.cli.writing import add_outputs, require_outputs, write
-from neuralhelm.inverse.samples import read_data
-from neuralhelm.inverse.simulation import can_simulate
+from neuralhelm.scattering.samples import read_data
+from neuralhelm.scattering.simulation import can_simulate
 
 
 def add_to(commands: Any) -> None:

@@ -8,10 +8,10 @@ import numpy as np
 
 from neuralhelm.cli.inputs import Input, add_raw_options, add_table_options, model_in
 from neuralhelm.datasets import load_fresnel
-from neuralhelm.forward.boundaries import KINDS, SIDES
-from neuralhelm.forward.estimator import ARCHITECTURES
-from neuralhelm.forward.schemes import SCHEMES
-from neuralhelm.inverse.acquisition import Acquisition
+from neuralhelm.discretisation.boundaries import KINDS, SIDES
+from neuralhelm.discretisation.schemes import SCHEMES
+from neuralhelm.scattering.acquisition import Acquisition
+from neuralhelm.solvers.estimator import ARCHITECTURES
 
 MODEL_HELP = (
     "speeds as (z, x): .npy, .npz, .mat, .h5, .sgy, raw binary or a text table. FILE:NAME picks one of several arrays, "

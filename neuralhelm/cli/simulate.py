@@ -17,7 +17,7 @@ from neuralhelm.cli.options import MODEL_HELP, acquisition_of, add_acquisition, 
 from neuralhelm.cli.sizes import print_image_size, print_model_size
 from neuralhelm.cli.writing import add_outputs, require_outputs, write
 from neuralhelm.datasets.families import FAMILIES
-from neuralhelm.inverse.simulation import SCHEMES
+from neuralhelm.scattering.simulation import SCHEMES
 
 
 def add_to(commands: Any) -> None:

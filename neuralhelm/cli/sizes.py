@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from neuralhelm.inverse.acquisition import Acquisition
-from neuralhelm.linalg.inputs import read_positive
+from neuralhelm.scattering.acquisition import Acquisition
+from neuralhelm.support.inputs import read_positive
 
 
 def print_model_size(speed: np.ndarray, spacing: Sequence[float], frequencies: Sequence[float]) -> None:

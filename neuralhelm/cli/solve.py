@@ -11,7 +11,7 @@ from neuralhelm.cli.inputs import Input, array_in, matrix_in
 from neuralhelm.cli.options import MODEL_HELP, add_command, add_model_options, model_of
 from neuralhelm.cli.sizes import print_model_size
 from neuralhelm.cli.writing import add_outputs, require_outputs, write
-from neuralhelm.forward.boundaries import SIDES
+from neuralhelm.discretisation.boundaries import SIDES
 
 _FOR_MODELS = (
     "frequency",

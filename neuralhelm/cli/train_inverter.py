@@ -8,9 +8,9 @@ from neuralhelm import Acquisition, WideBandInverter
 from neuralhelm.cli.inputs import Input, array_in
 from neuralhelm.cli.options import acquisition_of, add_acquisition, add_command
 from neuralhelm.cli.writing import require_output
-from neuralhelm.inverse.networks.design import ARCHITECTURES
-from neuralhelm.inverse.noise import NOISE_MODELS
-from neuralhelm.jobs.folders import RECORD, Folder
+from neuralhelm.imaging.networks.design import ARCHITECTURES
+from neuralhelm.imaging.noise import NOISE_MODELS
+from neuralhelm.support.folders import RECORD, Folder
 
 
 def add_to(commands: Any) -> None:

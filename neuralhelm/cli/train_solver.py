@@ -9,10 +9,10 @@ from typing import Any
 from neuralhelm.cli.inputs import Input, add_raw_options, add_table_options, array_in
 from neuralhelm.cli.options import add_command
 from neuralhelm.cli.writing import require_output
-from neuralhelm.forward.losses import LOSSES
-from neuralhelm.forward.networks import LEARNED_ARCHITECTURES, TWO_GRID
-from neuralhelm.forward.paper.configuration import SHIPPED, NetworkConfiguration, shipped_name
-from neuralhelm.forward.training import DEFAULT_GRID_SIZE, DEFAULT_MINUTES, train_solver
+from neuralhelm.learning.losses import LOSSES
+from neuralhelm.mgcfnn.configuration import SHIPPED, NetworkConfiguration, shipped_name
+from neuralhelm.solvers.networks import LEARNED_ARCHITECTURES, TWO_GRID
+from neuralhelm.training.train import DEFAULT_GRID_SIZE, DEFAULT_MINUTES, train_solver
 
 
 def add_to(commands: Any) -> None:

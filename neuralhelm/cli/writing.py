@@ -16,7 +16,7 @@ import scipy.io
 from matplotlib.figure import Figure
 
 from neuralhelm.cli.inputs import Input
-from neuralhelm.jobs.files import replacing, require_writable
+from neuralhelm.support.files import replacing, require_writable
 
 _WRITERS: dict[str, Callable[[BinaryIO, dict[str, Any]], None]] = {
     ".npy": lambda file, named: np.save(file, *named.values()),

@@ -13,11 +13,11 @@ import numpy as np
 import scipy.constants
 from scipy.special import hankel1
 
-from neuralhelm.inverse.acquisition import Acquisition
 from neuralhelm.io.files import opened, option
 from neuralhelm.io.tables import read_text, split_table
-from neuralhelm.jobs.files import PathLike
-from neuralhelm.linalg.inputs import read_finite
+from neuralhelm.scattering.acquisition import Acquisition
+from neuralhelm.support.files import PathLike
+from neuralhelm.support.inputs import read_finite
 
 # Every target lies within a centred square of 150 mm.
 _EXTENT = 0.16

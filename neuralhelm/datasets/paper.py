@@ -7,12 +7,12 @@ import numpy as np
 import PIL.Image
 import scipy.sparse
 
-from neuralhelm.forward.boundaries import SPONGE_WAVELENGTHS
-from neuralhelm.forward.media import resample, to_unit_range
-from neuralhelm.forward.paper.problem import paper_stencil
+from neuralhelm.discretisation.boundaries import SPONGE_WAVELENGTHS
 from neuralhelm.io.pictures import pixels_of
-from neuralhelm.linalg.inputs import Numbers, read_array, read_finite, read_positive
-from neuralhelm.linalg.memory import require_memory
+from neuralhelm.mgcfnn.problem import paper_stencil
+from neuralhelm.support.inputs import Numbers, read_array, read_finite, read_positive
+from neuralhelm.support.memory import require_memory
+from neuralhelm.training.media import resample, to_unit_range
 
 Picture = Numbers | PIL.Image.Image | str | os.PathLike[str]
 

@@ -9,15 +9,15 @@ import scipy.ndimage
 import torch
 
 from neuralhelm.datasets.families import FAMILIES, PEAKS
-from neuralhelm.inverse.acquisition import Acquisition, read_acquisition
-from neuralhelm.inverse.simulation import SCHEMES, highest_contrast, require_resolved, simulate_scattering
-from neuralhelm.jobs.chunks import fill_in_chunks, require_room
-from neuralhelm.jobs.files import PathLike
-from neuralhelm.jobs.folders import Folder, Output, locked_folder
-from neuralhelm.jobs.seeds import Seed, read_seed
-from neuralhelm.linalg.devices import is_worker, resolve_device
-from neuralhelm.linalg.inputs import require_choice, require_count, require_level
-from neuralhelm.linalg.memory import CPU
+from neuralhelm.scattering.acquisition import Acquisition, read_acquisition
+from neuralhelm.scattering.simulation import SCHEMES, highest_contrast, require_resolved, simulate_scattering
+from neuralhelm.support.chunks import fill_in_chunks, require_room
+from neuralhelm.support.devices import is_worker, resolve_device
+from neuralhelm.support.files import PathLike
+from neuralhelm.support.folders import Folder, Output, locked_folder
+from neuralhelm.support.inputs import require_choice, require_count, require_level
+from neuralhelm.support.memory import CPU
+from neuralhelm.support.seeds import Seed, read_seed
 
 # The bytes of data in a chunk: enough to keep every thread, or a GPU, busy.
 _CHUNK_BYTES, _MOST_IN_A_CHUNK = 10 * 2**20, 64

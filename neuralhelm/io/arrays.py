@@ -19,9 +19,9 @@ from neuralhelm.io.matrix_market import list_matrix_market
 from neuralhelm.io.numpy_files import list_npy, list_npz
 from neuralhelm.io.raw import read_raw
 from neuralhelm.io.segy import read_segy
-from neuralhelm.jobs.files import PathLike
-from neuralhelm.linalg.inputs import require_count
-from neuralhelm.linalg.memory import require_memory
+from neuralhelm.support.files import PathLike
+from neuralhelm.support.inputs import require_count
+from neuralhelm.support.memory import require_memory
 
 _LISTERS: dict[str, Callable[[File, contextlib.ExitStack], Entries]] = {
     "npy": list_npy,

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TextIO
 
-from neuralhelm.jobs.files import PathLike
-from neuralhelm.linalg.inputs import require_choice
-from neuralhelm.linalg.memory import require_memory
+from neuralhelm.support.files import PathLike
+from neuralhelm.support.inputs import require_choice
+from neuralhelm.support.memory import require_memory
 
 ENDINGS = {
     "npy": (".npy",),

@@ -10,7 +10,7 @@ from neuralhelm.io.esri import is_esri_grid, read_esri_grid
 from neuralhelm.io.files import File, option
 from neuralhelm.io.names import axis_named, words_in
 from neuralhelm.io.tables import MISSING, Table, is_numeric, may_count_the_rest, read_text, split_table
-from neuralhelm.linalg.inputs import require_choice
+from neuralhelm.support.inputs import require_choice
 
 LABELS = ("none", "row", "column", "both")
 _ADVICE = (

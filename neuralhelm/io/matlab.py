@@ -12,7 +12,7 @@ import scipy.sparse as sp
 from neuralhelm.io.contents import Entries, Entry, entry_of
 from neuralhelm.io.files import File
 from neuralhelm.io.hdf5 import entry_for_object, list_hdf5
-from neuralhelm.linalg.memory import require_memory
+from neuralhelm.support.memory import require_memory
 
 _VERSION_4, _VERSION_7_3 = 0, 2
 

@@ -14,7 +14,7 @@ import scipy.sparse as sp
 
 from neuralhelm.io.contents import Entries, Entry
 from neuralhelm.io.files import File, UnsuitableError, require_text
-from neuralhelm.linalg.memory import require_memory
+from neuralhelm.support.memory import require_memory
 
 # With every digit as 0, the millions of lines in a file have only a few hundred forms, and each is checked once.
 _TO_FORM = bytes.maketrans(b"123456789", b"0" * 9)

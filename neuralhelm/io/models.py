@@ -17,9 +17,9 @@ from neuralhelm.io.files import ending_of, format_of, import_extra, is_gzipped, 
 from neuralhelm.io.raw import read_dtype, stored_axes
 from neuralhelm.io.segy import write_segy
 from neuralhelm.io.spacing import notes_beside, spacing_of
-from neuralhelm.jobs.files import PathLike, replacing, require_writable
-from neuralhelm.linalg import inputs
-from neuralhelm.linalg.memory import require_memory
+from neuralhelm.support import inputs
+from neuralhelm.support.files import PathLike, replacing, require_writable
+from neuralhelm.support.memory import require_memory
 
 _LARGEST_MAT = 2**31
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}

@@ -10,8 +10,8 @@ from neuralhelm.io.contents import Entry
 from neuralhelm.io.files import format_by_ending, opened, option
 from neuralhelm.io.names import axis_named, is_qualifier, unit_named, without_brackets, words_in
 from neuralhelm.io.tables import Table, may_count_the_rest, read_text, split_table
-from neuralhelm.jobs.files import PathLike
-from neuralhelm.linalg.inputs import read_finite
+from neuralhelm.support.files import PathLike
+from neuralhelm.support.inputs import read_finite
 
 _ADVICE = f"Say what each column holds with {option('columns')}, such as 'x,z' or 'id,x,z'."
 _LONGEST_HEADER = 10_000

@@ -11,8 +11,8 @@ import numpy as np
 
 from neuralhelm.io.files import File, require_text
 from neuralhelm.io.numerals import decimal_mark, grouped, without_groups
-from neuralhelm.linalg.inputs import require_choice
-from neuralhelm.linalg.memory import require_memory
+from neuralhelm.support.inputs import require_choice
+from neuralhelm.support.memory import require_memory
 
 COMMENT_MARKS = "#%!"
 MISSING = re.compile(r"#(N/A|DIV/0!|VALUE!|REF!|NUM!|NAME\?)|N/?A|NULL|None|[+-]?(nan|inf)", re.IGNORECASE)

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from neuralhelm.jobs.files import require_writable
 from neuralhelm.learning.weights import WeightFile
-from neuralhelm.linalg.memory import CPU
+from neuralhelm.support.files import require_writable
+from neuralhelm.support.memory import CPU
 
 CHECKPOINT = "training checkpoint"
 

@@ -11,9 +11,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from neuralhelm.jobs.progress import progress_bar, say
 from neuralhelm.learning.checkpoint import Checkpoint, Progress
 from neuralhelm.learning.optimiser import Soap
+from neuralhelm.support.progress import progress_bar, say
 
 _WARM_UP_STEPS, _WARM_UP_SHARE = 100, 0.2
 _SECONDS_BETWEEN_CHECKPOINTS = 60

@@ -12,7 +12,7 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from neuralhelm.jobs.files import replacing, require_writable
+from neuralhelm.support.files import replacing, require_writable
 
 FORMAT_VERSION = 1
 

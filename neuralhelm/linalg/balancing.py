@@ -9,10 +9,10 @@ import torch
 
 from neuralhelm.linalg.cpu import balancing as kernels
 from neuralhelm.linalg.cpu.runtime import in_parallel
-from neuralhelm.linalg.devices import moved
 from neuralhelm.linalg.errors import SingularMatrixError
-from neuralhelm.linalg.memory import CPU, empty, require_memory
 from neuralhelm.linalg.stencil import Stencil
+from neuralhelm.support.devices import moved
+from neuralhelm.support.memory import CPU, empty, require_memory
 
 _SYMMETRIC_BELOW = {torch.complex64: 1e-5, torch.complex128: 1e-11}
 _DECOUPLED_BELOW = {torch.complex64: 1e-4, torch.complex128: 1e-15}

@@ -10,7 +10,7 @@ import torch
 from neuralhelm.linalg.cpu import banded as kernels
 from neuralhelm.linalg.cpu.runtime import in_parallel
 from neuralhelm.linalg.dispatch import as_array, is_tracked, use_cpu_kernel, use_triton, with_adjoint
-from neuralhelm.linalg.memory import CPU, empty
+from neuralhelm.support.memory import CPU, empty
 
 
 class Banded:

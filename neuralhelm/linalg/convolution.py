@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from neuralhelm.linalg.cpu import convolution as kernels
 from neuralhelm.linalg.cpu.runtime import in_parallel
 from neuralhelm.linalg.dispatch import as_array, is_tracked, use_cpu_kernel
-from neuralhelm.linalg.memory import empty
+from neuralhelm.support.memory import empty
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,7 @@ import scipy.sparse
 from scipy.sparse.linalg import spilu
 
 from neuralhelm.linalg.cpu.elimination import entries_under_diagonal
-from neuralhelm.linalg.memory import has_memory, require_memory
+from neuralhelm.support.memory import has_memory, require_memory
 
 # The least that it was seen to take in double precision, so that nothing is refused which would fit.
 _BYTES_PER_ENTRY, _BYTES_PER_ROW = 18, 550

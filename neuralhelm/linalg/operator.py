@@ -4,11 +4,11 @@ import numpy as np
 import torch
 from scipy.sparse.linalg import LinearOperator
 
-from neuralhelm.linalg.conversion import Columns
 from neuralhelm.linalg.krylov import Inverse
-from neuralhelm.linalg.memory import recycling
 from neuralhelm.linalg.system import System
 from neuralhelm.linalg.vectors import normalised, rescaled
+from neuralhelm.support.columns import Columns
+from neuralhelm.support.memory import recycling
 
 
 class InverseOperator(LinearOperator):

@@ -8,8 +8,8 @@ import torch
 from neuralhelm.linalg.cpu import smoothing as kernels
 from neuralhelm.linalg.cpu.runtime import in_parallel
 from neuralhelm.linalg.dispatch import as_array, is_tracked, use_cpu_kernel, use_triton
-from neuralhelm.linalg.memory import empty
 from neuralhelm.linalg.stencil import Stencil
+from neuralhelm.support.memory import empty
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,6 @@ import torch
 
 from neuralhelm.linalg.cpu import stencil as kernels
 from neuralhelm.linalg.cpu.runtime import in_parallel
-from neuralhelm.linalg.devices import moved
 from neuralhelm.linalg.dispatch import (
     as_array,
     is_tracked,
@@ -19,7 +18,8 @@ from neuralhelm.linalg.dispatch import (
     use_triton,
     with_adjoint,
 )
-from neuralhelm.linalg.memory import empty, require_memory
+from neuralhelm.support.devices import moved
+from neuralhelm.support.memory import empty, require_memory
 
 Offset = tuple[int, int]
 

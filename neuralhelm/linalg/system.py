@@ -10,10 +10,10 @@ import torch
 
 from neuralhelm.linalg.cpu.runtime import in_parallel
 from neuralhelm.linalg.dispatch import as_array
-from neuralhelm.linalg.memory import require_memory
-from neuralhelm.linalg.reading import read_stencil
+from neuralhelm.linalg.grid_finding import read_stencil
 from neuralhelm.linalg.stencil import Stencil
 from neuralhelm.linalg.vectors import power_of_two_near
+from neuralhelm.support.memory import require_memory
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,7 @@ import torch
 from neuralhelm.linalg.cpu import vectors as kernels
 from neuralhelm.linalg.cpu.runtime import in_parallel
 from neuralhelm.linalg.dispatch import as_array, use_cpu_kernel, use_triton
-from neuralhelm.linalg.memory import empty
+from neuralhelm.support.memory import empty
 
 Member = TypeVar("Member")
 

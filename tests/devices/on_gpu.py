@@ -25,7 +25,7 @@ from neuralhelm import (
     simulate_survey,
     train_solver,
 )
-from neuralhelm.inverse import simulation
+from neuralhelm.scattering import simulation
 
 IS_REAL = torch.cuda.is_available()
 SPEED = 1 + 0.3 * np.sin(np.arange(30)[:, None] / 5) * np.cos(np.arange(34) / 7)
@@ -68,7 +68,7 @@ def little_room():
 
 @pytest.fixture(autouse=True)
 def small_jobs_go_there_too(gpu, monkeypatch):
-    monkeypatch.setattr("neuralhelm.forward.solver._QUICKER_ON_CPU", 0)
+    monkeypatch.setattr("neuralhelm.solvers.solver._QUICKER_ON_CPU", 0)
 
 
 @pytest.fixture(params=["meta", "cuda"] if IS_REAL else ["meta"])

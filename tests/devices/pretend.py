@@ -10,9 +10,9 @@ from torch.utils import backend_registration
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
-from neuralhelm.forward.paper import layers
-from neuralhelm.linalg import devices
-from neuralhelm.linalg.memory import CPU
+from neuralhelm.mgcfnn import layers
+from neuralhelm.support import devices
+from neuralhelm.support.memory import CPU
 
 NAME = "pretend"
 

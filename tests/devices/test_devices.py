@@ -9,8 +9,8 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from neuralhelm.linalg import devices
-from neuralhelm.linalg.memory import CPU
+from neuralhelm.support import devices
+from neuralhelm.support.memory import CPU
 
 
 def test_every_job_on_a_gpu():

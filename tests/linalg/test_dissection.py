@@ -8,11 +8,11 @@ import scipy.sparse.linalg
 import torch
 from threadpoolctl import threadpool_limits
 
-from neuralhelm.linalg import memory
 from neuralhelm.linalg.dispatch import plain_forms
 from neuralhelm.linalg.dissection import Dissection
 from neuralhelm.linalg.dissection.solver import _form_for
 from neuralhelm.linalg.stencil import FIVE_POINTS, Stencil
+from neuralhelm.support import memory
 
 SINGLE, DOUBLE = torch.complex64, torch.complex128
 

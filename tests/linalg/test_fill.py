@@ -5,10 +5,10 @@ from scipy.sparse.linalg import splu
 from scipy.spatial import Delaunay
 
 from neuralhelm import NeuralHelmholtzPreconditioner
-from neuralhelm.linalg import memory
 from neuralhelm.linalg.cpu.elimination import entries_under_diagonal
 from neuralhelm.linalg.direct import TUNED_SPLU
 from neuralhelm.linalg.fill import estimate_entries
+from neuralhelm.support import memory
 
 
 def with_diagonal(matrix):

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 from neuralhelm.linalg.cpu import runtime
+from neuralhelm.support import digests
 
 KERNELS = Path(runtime.__file__).parent
 CALLER = """
@@ -20,7 +21,8 @@ def test_machine_code_is_kept_until_a_file_that_it_calls_changes(tmp_path):
     copy.mkdir(parents=True)
     (tmp_path / "neuralhelm/__init__.py").touch()
     shutil.copy(runtime.__file__, copy)
-    shutil.copy(KERNELS.parent / "sources.py", copy.parent)
+    (tmp_path / "neuralhelm/support").mkdir()
+    shutil.copy(digests.__file__, tmp_path / "neuralhelm/support")
     start = "from neuralhelm.linalg.cpu.runtime import kernel\n"
     (copy / "caller.py").write_text(f"{start}from .table import entry\n@kernel\ndef answer(): return entry()")
 

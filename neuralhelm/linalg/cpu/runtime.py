@@ -16,7 +16,7 @@ import numba
 import numba.core.event
 import torch
 
-from neuralhelm.linalg.sources import source_digest
+from neuralhelm.support.digests import source_digest
 
 Result = TypeVar("Result")
 

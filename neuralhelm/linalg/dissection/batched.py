@@ -12,7 +12,7 @@ import torch
 
 from neuralhelm.linalg.dissection.pivots import PivotLimits
 from neuralhelm.linalg.dissection.plan import Level, Plan
-from neuralhelm.linalg.precision import single_precision
+from neuralhelm.support.precision import single_precision
 
 
 class _Side(NamedTuple):

@@ -15,7 +15,7 @@ from neuralhelm.linalg.dispatch import as_array
 from neuralhelm.linalg.dissection.pivots import PivotLimits
 from neuralhelm.linalg.dissection.plan import Plan
 from neuralhelm.linalg.dissection.schedule import Schedule, Stage
-from neuralhelm.linalg.memory import empty
+from neuralhelm.support.memory import empty
 
 # Each stored entry takes at least this many multiplications to compute.
 _WORK_PER_ENTRY = 10

@@ -9,8 +9,8 @@ from neuralhelm.linalg.dissection.batched import BatchedForm
 from neuralhelm.linalg.dissection.fused import FusedForm
 from neuralhelm.linalg.dissection.pivots import PivotLimits
 from neuralhelm.linalg.dissection.plan import plan_for
-from neuralhelm.linalg.memory import empty, require_memory
 from neuralhelm.linalg.stencil import Stencil
+from neuralhelm.support.memory import empty, require_memory
 
 
 class Step(Protocol):

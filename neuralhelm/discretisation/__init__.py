@@ -1,0 +1,1 @@
+"""The wave problem on a grid: its medium, boundaries, schemes, sources and receivers."""

@@ -1,1 +1,0 @@
-"""The forward problem: given the medium, find the wave."""

@@ -1,1 +1,0 @@
-"""The inverse problem: from scattered waves to the medium."""

@@ -1,1 +1,0 @@
-"""Running long jobs: over threads and processes, with files that an interruption leaves whole."""

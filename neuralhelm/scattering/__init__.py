@@ -1,0 +1,1 @@
+"""Scattering experiments: their acquisition, and their simulator."""

@@ -1,0 +1,1 @@
+"""The solver's estimator, its choice of method, and two baselines."""

@@ -1,0 +1,1 @@
+"""Many sources, receivers and frequencies on one model."""

@@ -1,0 +1,1 @@
+"""Training the solver's networks, on generated media or the user's."""
