@@ -17,7 +17,7 @@ from neuralhelm.cli.options import MODEL_HELP, acquisition_of, add_acquisition, 
 from neuralhelm.cli.sizes import print_image_size, print_model_size
 from neuralhelm.cli.writing import add_outputs, require_outputs, write
 from neuralhelm.datasets.families import FAMILIES
-from neuralhelm.scattering.simulation import SCHEMES
+from neuralhelm.scattering.simulation import SIMULATOR_SCHEMES
 
 
 def add_to(commands: Any) -> None:
@@ -53,7 +53,9 @@ def add_to(commands: Any) -> None:
     add("--seed", type=int, help="(default: a new one, which the folder keeps)")
     for parser in (scattering, dataset):
         add_acquisition(parser, "WideBNet's ring")
-        parser.add_argument("--scheme", type=str.lower, choices=SCHEMES, default="accurate", help="(default: accurate)")
+        parser.add_argument(
+            "--scheme", type=str.lower, choices=SIMULATOR_SCHEMES, default="accurate", help="(default: accurate)"
+        )
     for parser in (survey, dataset):
         parser.add_argument("--jobs", type=int, help="worker processes; -1 is one for each core")
 

@@ -8,7 +8,7 @@ from neuralhelm import Acquisition, WideBandInverter
 from neuralhelm.cli.inputs import Input, array_in
 from neuralhelm.cli.options import acquisition_of, add_acquisition, add_command
 from neuralhelm.cli.writing import require_output
-from neuralhelm.imaging.networks.design import ARCHITECTURES
+from neuralhelm.imaging.networks.design import INVERTER_ARCHITECTURES
 from neuralhelm.imaging.noise import NOISE_MODELS
 from neuralhelm.support.folders import RECORD, Folder
 
@@ -20,7 +20,13 @@ def add_to(commands: Any) -> None:
     add("output", type=Path, help="the file to write, such as inverter.safetensors")
     add("--images", type=Input.parse, metavar="FILE", help="the contrasts, (sample, y, x)")
     add_acquisition(parser, "the folder's")
-    add("--architecture", type=str.lower, choices=("auto", *ARCHITECTURES), default="auto", help="(default: auto)")
+    add(
+        "--architecture",
+        type=str.lower,
+        choices=("auto", *INVERTER_ARCHITECTURES),
+        default="auto",
+        help="(default: auto)",
+    )
     add("--minutes", type=float, help="time limit")
     add("--epochs", type=int, help="(default: 30, or no limit with --minutes)")
     add("--noise", type=float, default=1.0, help="the level drawn in training (default: 1)")

@@ -10,7 +10,7 @@ import torch
 
 from neuralhelm.datasets.families import FAMILIES, PEAKS
 from neuralhelm.scattering.acquisition import Acquisition, read_acquisition
-from neuralhelm.scattering.simulation import SCHEMES, highest_contrast, require_resolved, simulate_scattering
+from neuralhelm.scattering.simulation import SIMULATOR_SCHEMES, highest_contrast, require_resolved, simulate_scattering
 from neuralhelm.support.chunks import fill_in_chunks, require_room
 from neuralhelm.support.devices import is_worker, resolve_device
 from neuralhelm.support.files import PathLike
@@ -78,7 +78,7 @@ def make_scattering(
     """
     family = re.sub("[ _]", "-", family.lower()) if isinstance(family, str) else family
     require_choice(family, "family", FAMILIES)
-    require_choice(scheme, "scheme", SCHEMES)
+    require_choice(scheme, "scheme", SIMULATOR_SCHEMES)
     n_samples, blur = require_count(n_samples, "n_samples"), require_level(blur, "blur")
     acquisition = Acquisition() if acquisition is None else read_acquisition(acquisition)
     on_cpu = resolve_device(device) == CPU

@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 from neuralhelm.imaging.checking import DataCheck, data_misfits
 from neuralhelm.imaging.conventions import SAMPLES, likely_mix_up
 from neuralhelm.imaging.imager import INVERTER, Imager
-from neuralhelm.imaging.networks.design import ARCHITECTURES, BUTTERFLIES, Design
+from neuralhelm.imaging.networks.design import BUTTERFLIES, INVERTER_ARCHITECTURES, Design
 from neuralhelm.imaging.noise import NOISE_MODELS, Noise
 from neuralhelm.imaging.training import History, Settings, Trainer
 from neuralhelm.learning.weights import WeightFile
@@ -336,7 +336,7 @@ class WideBandInverter(RegressorMixin, BaseEstimator):
         return self._imager
 
     def _architecture(self) -> str:
-        require_choice(self.architecture, "architecture", ("auto", *ARCHITECTURES))
+        require_choice(self.architecture, "architecture", ("auto", *INVERTER_ARCHITECTURES))
         if self.architecture == "auto":
             return "widebnet" if self.acquisition is None else "projection"
         if self.architecture == "projection" and self.acquisition is None:

@@ -34,7 +34,7 @@ def filtered_back_projection(data: Numbers, acquisition: Acquisition, *, regular
     acquisition = read_acquisition(acquisition)
     samples, single = read_data(data, "data", acquisition.data_shape, "the acquisition's")
     share = read_positive_number(regularisation, "regularisation")
-    bands = [_Band(acquisition, band) for band in range(len(acquisition.frequencies))]
+    bands = [_BornBand(acquisition, band) for band in range(len(acquisition.frequencies))]
     images = np.empty((len(samples), *acquisition.image_shape))
     for image, sample in zip(images, samples, strict=True):
         if not (measured := measured_entries(sample, acquisition.mask)).any():
@@ -44,7 +44,7 @@ def filtered_back_projection(data: Numbers, acquisition: Acquisition, *, regular
     return images[0] if single else images
 
 
-class _Band:
+class _BornBand:
     """The Born operator without its `factor`, between a real (pixel,) and a complex (source, receiver)."""
 
     def __init__(self, acquisition: Acquisition, band: int) -> None:
@@ -61,7 +61,9 @@ class _Band:
         return (data.conj_physical() @ self._receivers).mul_(self._sources).sum(0).real
 
 
-def _least_squares(bands: list[_Band], data: np.ndarray, weights: torch.Tensor, regularisation: float) -> np.ndarray:
+def _least_squares(
+    bands: list[_BornBand], data: np.ndarray, weights: torch.Tensor, regularisation: float
+) -> np.ndarray:
     def back_project(values: list[torch.Tensor]) -> np.ndarray:
         parts = zip(bands, weights, values, strict=True)
         return sum(band.adjoint(band.weight * weight * each).double().numpy() for band, weight, each in parts) + zeros

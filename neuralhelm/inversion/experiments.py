@@ -12,7 +12,13 @@ from neuralhelm.inversion.waveform import Misfit, Search, fit_waveforms, read_bo
 from neuralhelm.scattering.acquisition import Acquisition, read_acquisition
 from neuralhelm.scattering.samples import AXES, measured_entries, read_data
 from neuralhelm.scattering.scatterers import Scatterers
-from neuralhelm.scattering.simulation import LOWEST_CONTRAST, SCHEMES, backgrounds, highest_contrast, require_resolved
+from neuralhelm.scattering.simulation import (
+    LOWEST_CONTRAST,
+    SIMULATOR_SCHEMES,
+    backgrounds,
+    highest_contrast,
+    require_resolved,
+)
 from neuralhelm.support.devices import require_device, where_it_fits
 from neuralhelm.support.inputs import Numbers, read_array, read_finite, read_positive, require_all, require_choice
 from neuralhelm.support.precision import single_precision
@@ -73,7 +79,7 @@ def full_waveform_inversion(
     """
     acquisition = read_acquisition(acquisition)
     require_device(device)
-    require_choice(scheme, "scheme", SCHEMES)
+    require_choice(scheme, "scheme", SIMULATOR_SCHEMES)
     values, shape = (
         _read_sample(data, acquisition.data_shape, "the acquisition's", acquisition.mask),
         acquisition.image_shape,

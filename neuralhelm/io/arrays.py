@@ -33,7 +33,7 @@ _LISTERS: dict[str, Callable[[File, contextlib.ExitStack], Entries]] = {
 
 
 @dataclass(frozen=True)
-class Layout:
+class ReadingOptions:
     """What the user says about a file that does not say it itself."""
 
     shape: Sequence[int] | None = None
@@ -87,7 +87,7 @@ def choosing(
     path: PathLike,
     name: str | None,
     format: str | None,
-    layout: Layout,
+    layout: ReadingOptions,
     suits: Callable[[Entry], bool],
     *,
     is_model: bool = False,
@@ -149,7 +149,7 @@ def read_array(
         is_matrix = entry.is_sparse and _is_square(entry)
         return not is_matrix and (counts is None or entry.long_axes in counts)
 
-    with choosing(path, name, format, Layout(shape, dtype, order, decimal, labels), suits) as chosen:
+    with choosing(path, name, format, ReadingOptions(shape, dtype, order, decimal, labels), suits) as chosen:
         return chosen.read_dense()
 
 
@@ -176,7 +176,7 @@ def read_matrix(
     csr_array
         An entry that is listed more than once is summed.
     """
-    with choosing(path, name, format, Layout(decimal=decimal, labels=labels), _is_square) as chosen:
+    with choosing(path, name, format, ReadingOptions(decimal=decimal, labels=labels), _is_square) as chosen:
         if len(shape := chosen.entry.shape or ()) != 2:
             raise ValueError(f"{chosen.file} must hold a matrix; got an array of shape {shape}.")
         require_memory(8 * max(shape), f"The matrix in {chosen.file}")

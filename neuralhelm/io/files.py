@@ -29,7 +29,7 @@ MOST_TEXT_BYTES = 2**31
 _BYTES_AT_ONCE = 2**24
 
 
-class UnsuitableError(ValueError):
+class ContentError(ValueError):
     """A refusal that already names its cause."""
 
 
@@ -109,7 +109,7 @@ def _require_room(file: File, size: int) -> None:
 
 def require_text(text: str, file: File) -> None:
     if "\0" in text:
-        raise UnsuitableError(
+        raise ContentError(
             f"{file} is not UTF-8 text. If it is text, save it as UTF-8. If it is gzipped, end its name in .gz. If it "
             "is binary, name its format with format=, or on the command line as FORMAT:FILE."
         )
@@ -120,7 +120,7 @@ def naming_damage(file: File) -> Iterator[None]:
     """The libraries raise many kinds of error on a damaged file."""
     try:
         yield
-    except (ImportError, MemoryError, PermissionError, UnsuitableError):
+    except (ImportError, MemoryError, PermissionError, ContentError):
         raise
     except Exception as error:
         raise ValueError(f"{file} is damaged, or is not in the {file.format} format: {error}") from error

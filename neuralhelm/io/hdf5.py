@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from neuralhelm.io.contents import Entries, Entry, unreadable
-from neuralhelm.io.files import File, UnsuitableError, import_extra
+from neuralhelm.io.files import ContentError, File, import_extra
 
 MOST_NAMES = 100_000
 _COMPLEX_PARTS = (("real", "imag"), ("re", "im"))
@@ -22,7 +22,7 @@ def list_hdf5(file: File, resources: contextlib.ExitStack) -> Entries:
     root = resources.enter_context(h5py.File(file.unpacked, "r"))
     for count, (name, entry) in enumerate(_inside("", root, (), h5py)):
         if count > MOST_NAMES:
-            raise UnsuitableError(f"{file} holds over {MOST_NAMES} names, which is the limit. Save the array alone.")
+            raise ContentError(f"{file} holds over {MOST_NAMES} names, which is the limit. Save the array alone.")
         if entry:
             entries[name] = entry
     return entries

@@ -13,7 +13,7 @@ import scipy.io
 import scipy.sparse as sp
 
 from neuralhelm.io.contents import Entries, Entry
-from neuralhelm.io.files import File, UnsuitableError, require_text
+from neuralhelm.io.files import ContentError, File, require_text
 from neuralhelm.support.memory import require_memory
 
 # With every digit as 0, the millions of lines in a file have only a few hundred forms, and each is checked once.
@@ -67,22 +67,22 @@ def _read_header(stream: TextIO, file: File) -> _Header:
     require_text(banner := next(lines, (0, ""))[1], file)
     words = re.fullmatch(r"%%?MatrixMarket\s+matrix\s+(coordinate|array)\s+(\S+)\s+(\S+)", banner, re.IGNORECASE)
     if not words:
-        raise UnsuitableError(
+        raise ContentError(
             f"{file} must start with a banner such as '%%MatrixMarket matrix coordinate real general'; got "
             f"{banner[:60]!r}."
         )
     layout, field, symmetry = map(str.lower, words.groups())
     if field == "pattern":
-        raise UnsuitableError(f"{file} holds only the pattern of a matrix, with no values.")
+        raise ContentError(f"{file} holds only the pattern of a matrix, with no values.")
     if field not in _VALUES:
-        raise UnsuitableError(f"The banner of {file} must say real, complex or integer; got {field!r}.")
+        raise ContentError(f"The banner of {file} must say real, complex or integer; got {field!r}.")
     if symmetry not in _SYMMETRIES:
-        raise UnsuitableError(f"The banner of {file} must end in one of {', '.join(_SYMMETRIES)}; got {symmetry!r}.")
+        raise ContentError(f"The banner of {file} must end in one of {', '.join(_SYMMETRIES)}; got {symmetry!r}.")
     number, line = next(((number, line) for number, line in lines if not line.startswith("%")), (0, ""))
     sizes = line.partition("%")[0].split()
     if len(sizes) != 2 + (layout == "coordinate") or not all(re.fullmatch(r"\+?[0-9]+", size) for size in sizes):
         expected = "rows, columns and entries" if layout == "coordinate" else "rows and columns"
-        raise UnsuitableError(f"{file} must give its numbers of {expected} under the banner; got {line[:60]!r}.")
+        raise ContentError(f"{file} must give its numbers of {expected} under the banner; got {line[:60]!r}.")
     return _Header(layout, field, symmetry, list(map(int, sizes)), number)
 
 
@@ -108,7 +108,7 @@ def _read(file: File, stream: TextIO, header: _Header) -> Any:
         # SciPy puts the mirror images after the file's own entries.
         rows, columns = (indices[: header.sizes[2]] for indices in matrix.coords)
         if (rows > columns).any() and (rows < columns).any() and matrix.tocsr().nnz < matrix.nnz:
-            raise UnsuitableError(
+            raise ContentError(
                 f"The banner of {file} says {header.symmetry}, but it lists both triangles, so entries would count "
                 "twice. If it lists the whole matrix, write 'general' in the banner."
             )
@@ -141,10 +141,10 @@ def _checked_forms(file: File, stream: TextIO, header: _Header) -> set[str]:
         line += len(forms)
         count += len(forms) - (sum(map(empty.__contains__, forms)) if distinct & empty else 0)
     if count != header.entries:
-        raise UnsuitableError(f"{file} is damaged: it has {count} entries, but its header calls for {header.entries}.")
+        raise ContentError(f"{file} is damaged: it has {count} entries, but its header calls for {header.entries}.")
     texts = {form.decode() for form in seen}
     if re.fullmatch(rb"[^%]*[^%\s]", last) and not (count > 1 and _has_fixed_width(texts)):
-        raise UnsuitableError(
+        raise ContentError(
             f"{file} ends with no line break, so its last number may be cut short. If it is whole, add the line break."
         )
     return texts
@@ -156,7 +156,7 @@ def _has_fixed_width(forms: set[str]) -> bool:
     return len(ends) == 1 and bool(re.fullmatch(r"\.(0{4,}|0+[eEdD]\+00)", ends.pop()))
 
 
-def _bad_line(file: File, line: int, text: str, header: _Header, count: int) -> UnsuitableError:
+def _bad_line(file: File, line: int, text: str, header: _Header, count: int) -> ContentError:
     if "," in text:
         advice = "The format has decimal points and spaces, and no commas."
     elif header.field != "complex" and len(text.split()) == count + 1:
@@ -166,7 +166,7 @@ def _bad_line(file: File, line: int, text: str, header: _Header, count: int) -> 
     else:
         advice = "The file may be damaged."
     wanted = f"{'a row, a column and ' * (header.layout == 'coordinate')}one {header.field} value"
-    return UnsuitableError(f"Line {line} of {file} must hold {wanted}; got {text[:80]!r}. {advice}")
+    return ContentError(f"Line {line} of {file} must hold {wanted}; got {text[:80]!r}. {advice}")
 
 
 def _read_mended(stream: TextIO, header: _Header) -> Any:

@@ -12,7 +12,7 @@ import numpy as np
 import scipy.io
 from numpy.typing import DTypeLike
 
-from neuralhelm.io.arrays import Layout, choosing
+from neuralhelm.io.arrays import ReadingOptions, choosing
 from neuralhelm.io.files import ending_of, format_of, import_extra, is_gzipped, option
 from neuralhelm.io.raw import read_dtype, stored_axes
 from neuralhelm.io.segy import write_segy
@@ -96,7 +96,7 @@ def read_model(
     MemoryError
         If the model would not fit.
     """
-    layout = Layout(shape, dtype, order, decimal, labels)
+    layout = ReadingOptions(shape, dtype, order, decimal, labels)
     with choosing(path, name, format, layout, lambda entry: entry.long_axes in (2, 3), is_model=True) as chosen:
         stored, notes = chosen.entry.shape or (), notes_beside(chosen)
         axes = _model_axes(stored, is_volume=len(notes.get("spacing", ())) == 3 or len(np.ravel(shape or ())) == 3)
@@ -152,7 +152,7 @@ def write_model(
     dtype, order
         Needed for raw binary, as for `read_model`.
     """
-    format = format_of(path, Layout(dtype=dtype).format_for(path, format))
+    format = format_of(path, ReadingOptions(dtype=dtype).format_for(path, format))
     require_writable(path, "path")
     grid = inputs.read_array(values, "values", allow_complex=True)
     if grid.ndim not in (2, 3) or not grid.size:

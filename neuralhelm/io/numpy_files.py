@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from neuralhelm.io.contents import Entries, Entry, entry_of, unreadable
-from neuralhelm.io.files import File, UnsuitableError
+from neuralhelm.io.files import ContentError, File
 
 _PICKLED = "holds Python objects, which are never loaded, as a pickle can run any code. Save an array of numbers"
 
@@ -17,7 +17,7 @@ def list_npy(file: File, resources: contextlib.ExitStack) -> Entries:
     with file.unpacked.open("rb") as stream:
         dtype = _read_header(stream)[1]
     if dtype.hasobject:
-        raise UnsuitableError(f"{file} {_PICKLED}.")
+        raise ContentError(f"{file} {_PICKLED}.")
     return {"": entry_of(np.lib.format.open_memmap(file.unpacked, "r"))} if dtype.kind in "biufc" else {}
 
 

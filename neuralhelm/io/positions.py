@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from neuralhelm.io.arrays import Layout, choosing
+from neuralhelm.io.arrays import ReadingOptions, choosing
 from neuralhelm.io.contents import Entry
 from neuralhelm.io.files import format_by_ending, opened, option
 from neuralhelm.io.names import axis_named, is_qualifier, unit_named, without_brackets, words_in
@@ -55,7 +55,7 @@ def read_positions(
     if ndim not in (None, 2, 3):
         raise ValueError(f"ndim must be 2 or 3; got {ndim!r}.")
     if (format or format_by_ending(path)) != "text" or name is not None:
-        with choosing(path, name, format, Layout(), _may_be_positions) as chosen:
+        with choosing(path, name, format, ReadingOptions(), _may_be_positions) as chosen:
             array, label = np.atleast_2d(chosen.read_dense()), str(chosen.file)
             order = _stated(columns, array.shape[-1], label) if columns else _unnamed(array.shape[-1], label)
             _require_count(order, ndim, label)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from neuralhelm.io.contents import Entry, step_of
-from neuralhelm.io.files import File, UnsuitableError, import_extra, option
+from neuralhelm.io.files import ContentError, File, import_extra, option
 
 # Fields of a trace's header, by their first byte.
 _SEQUENCE, _RECORD, _ENSEMBLE, _OFFSET, _SCALAR, _UNITS = 5, 9, 21, 37, 71, 89
@@ -31,11 +31,11 @@ def open_segy(file: File, resources: contextlib.ExitStack) -> Any:
     with file.unpacked.open("rb") as stream:
         header = stream.read(_HEADER_BYTES)
     if len(header) < _HEADER_BYTES:
-        raise UnsuitableError(f"{file} is damaged, or is not SEG-Y: it is shorter than the header alone.")
+        raise ContentError(f"{file} is damaged, or is not SEG-Y: it is shorter than the header alone.")
     code = header[_FORMAT - 1 : _FORMAT + 1]
     big, little = int.from_bytes(code, "big"), int.from_bytes(code, "little")
     if min(big, little) not in _KNOWN_FORMATS:
-        raise UnsuitableError(
+        raise ContentError(
             f"{file} is not SEG-Y, or its samples are in the unknown format {min(big, little)}. Bytes 3225 and 3226 "
             "must hold the format's code, such as 1 for IBM's floats or 5 for IEEE's."
         )
@@ -49,22 +49,20 @@ def read_segy(file: File, resources: contextlib.ExitStack, shape: tuple[int, ...
     depths, count = len(segy.samples), segy.tracecount
     if shape is not None:
         if shape[0] != depths or math.prod(shape[1:]) != count:
-            raise UnsuitableError(f"{file} has {count} traces of {depths} samples, which do not make shape {shape}.")
+            raise ContentError(f"{file} has {count} traces of {depths} samples, which do not make shape {shape}.")
         return Entry(shape, lambda: _traces(segy).T.reshape(shape))
     if is_model and np.ptp(_field(segy, _DELAY)):
-        raise UnsuitableError(f"The traces of {file} start at different depths. {_AS_STORED}")
+        raise ContentError(f"The traces of {file} start at different depths. {_AS_STORED}")
     if is_model and np.ptp(_field(segy, _OFFSET)) and 1 < len(np.unique(_field(segy, _RECORD))) <= count / 2:
-        raise UnsuitableError(f"{file} seems to hold shot gathers, and not a model. {_AS_STORED}")
+        raise ContentError(f"{file} seems to hold shot gathers, and not a model. {_AS_STORED}")
     places, unit = _places(segy)
     if (lines := _lines(segy)) is None:
         if is_model and _doubles_back(places, unit):
-            raise UnsuitableError(
-                f"The traces of {file} lie along no single line, and have no line numbers. {_AS_STORED}"
-            )
+            raise ContentError(f"The traces of {file} lie along no single line, and have no line numbers. {_AS_STORED}")
         return Entry((depths, count), lambda: _traces(segy).T, steps=partial(_line_steps, segy, places, unit))
     (inlines, rows), (crosslines, columns) = (np.unique(numbers, return_inverse=True) for numbers in lines)
     if len(np.unique(rows * len(crosslines) + columns)) < count:
-        raise UnsuitableError(f"{file} has several traces with the same inline and crossline. {_AS_STORED}")
+        raise ContentError(f"{file} has several traces with the same inline and crossline. {_AS_STORED}")
 
     def read() -> np.ndarray:
         traces = _traces(segy)

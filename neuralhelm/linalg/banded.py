@@ -53,7 +53,7 @@ class Banded:
             return with_adjoint(self.along_x, self.transposed.along_x, fields)
         return self._times(fields.movedim(2, 0)).movedim(0, 2)
 
-    def _arrays(self, step: int) -> kernels.Matrix:
+    def _arrays(self, step: int) -> kernels.CompressedRows:
         """For a kernel, with columns as offsets into rows that lie `step` apart."""
         return self._pointers, self._columns * step, self.matrix.data
 

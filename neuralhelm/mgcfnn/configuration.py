@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 from numbers import Integral, Real
 
-ARCHITECTURES = ("mgcfnn", "mgfnn", "mgcnn", "fnn")
+PAPER_ARCHITECTURES = ("mgcfnn", "mgfnn", "mgcnn", "fnn")
 # A network diverges on waves only a little shorter than those it was trained on.
 LEAST_SHARE_OF_POINTS = 0.97
 

@@ -7,7 +7,7 @@ import torch
 from neuralhelm.linalg.balancing import Scaling
 from neuralhelm.linalg.banded import Banded
 from neuralhelm.mgcfnn.network import PaperNetwork
-from neuralhelm.mgcfnn.problem import Medium
+from neuralhelm.mgcfnn.problem import PaperMedium
 from neuralhelm.support.precision import single_precision
 
 
@@ -35,7 +35,7 @@ class NetworkInverse:
 
     dtype = torch.complex64
 
-    def __init__(self, network: PaperNetwork, medium: Medium, scaling: Scaling) -> None:
+    def __init__(self, network: PaperNetwork, medium: PaperMedium, scaling: Scaling) -> None:
         self._scaling, self._is_conjugated = scaling, medium.is_conjugated
         ny, nx = medium.squares.shape
         y, x = (_Extension(size, network.period) for size in (ny, nx))

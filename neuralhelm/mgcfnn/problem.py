@@ -36,7 +36,7 @@ def paper_stencil(
 
 
 @dataclass(frozen=True, eq=False)
-class Medium:
+class PaperMedium:
     """A balanced matrix seen as the paper's operator.
 
     `squares` is (k h)^2 (1 - i gamma) at each node. `is_conjugated` says that the matrix has the other sign of i, and
@@ -48,7 +48,7 @@ class Medium:
     is_five_point: bool
 
     @classmethod
-    def of(cls, balanced: Balanced) -> "Medium":
+    def of(cls, balanced: Balanced) -> "PaperMedium":
         stencil = balanced.stencil
         plain = laplacian(stencil.grid_shape, stencil.coefficients.dtype).to(stencil.coefficients.device)
         squares = plain.coefficients.sum(0) - stencil.coefficients.sum(0)

@@ -40,12 +40,12 @@ def _settled(matrix: sp.csr_array) -> sp.csr_array:
 
 
 @lru_cache(maxsize=8)
-def axis_with(lines: tuple[int, ...], ratio: int) -> "Axis":
+def axis_with(lines: tuple[int, ...], ratio: int) -> "CoarseAxis":
     """Axes recur, within a square grid and from one medium to the next, and their operators are slow to build."""
-    return Axis(np.array(lines), ratio)
+    return CoarseAxis(np.array(lines), ratio)
 
 
-class Axis:
+class CoarseAxis:
     """The kept `lines` of an axis with cells up to `ratio` wide."""
 
     def __init__(self, lines: np.ndarray, ratio: int) -> None:

@@ -9,7 +9,7 @@ import torch
 
 from neuralhelm.linalg.balancing import Balanced
 from neuralhelm.linalg.banded import Banded, mix_both
-from neuralhelm.multigrid.axis import Axis
+from neuralhelm.multigrid.axis import CoarseAxis
 from neuralhelm.multigrid.dispersion import dispersion_correction
 from neuralhelm.multigrid.layout import SWEEPS, Layout
 from neuralhelm.multigrid.symbol import SiteSymbols, contract, evaluate, site_symbols
@@ -48,7 +48,7 @@ class Coarsening:
     layout: Layout
 
     @property
-    def _axes(self) -> tuple[Axis, Axis]:
+    def _axes(self) -> tuple[CoarseAxis, CoarseAxis]:
         return self.layout.axes
 
     @cached_property

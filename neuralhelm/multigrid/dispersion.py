@@ -5,7 +5,7 @@ import math
 import torch
 
 from neuralhelm.multigrid.axis import AMPLITUDE_FILTER, lumping
-from neuralhelm.multigrid.symbol import Terms
+from neuralhelm.multigrid.symbol import SymbolTerms
 
 # cos^2 of the four directions that are matched: Chebyshev points, so the error is smallest between them too.
 _DIRECTIONS = [(1 + math.cos(math.pi * odd / 8)) / 2 for odd in (1, 3, 5, 7)]
@@ -17,7 +17,7 @@ _TOO_LONG = 2e-3
 _NEWTON_STEPS = 3
 
 
-def dispersion_correction(terms: Terms, wy: torch.Tensor, wx: torch.Tensor) -> torch.Tensor:
+def dispersion_correction(terms: SymbolTerms, wy: torch.Tensor, wx: torch.Tensor) -> torch.Tensor:
     """What to add to the coefficients of Sy^i Sx^j, as (2, 2, *sites), for sites `wy` by `wx` fine nodes wide.
 
     S is to the coarse grid what s is to the fine one.
@@ -44,7 +44,7 @@ def dispersion_correction(terms: Terms, wy: torch.Tensor, wx: torch.Tensor) -> t
     strength = area * (gain * gain * fine_slope / coarse_slope).mean(0)
     wanted = strength * torch.stack([-torch.ones_like(cx), cx, cy, cxy])
 
-    # What `Axis.galerkin` has already made of a uniform medium.
+    # What `CoarseAxis.galerkin` has already made of a uniform medium.
     stiff_y, stiff_x, lumped = ay * (wx / wy), ax * (wy / wx), mass * area
     cross = terms.get((1, 1), 0) / area - stiff_x * qy - stiff_y * qx - lumped * (qx * qy)
     made = torch.stack([-lumped, stiff_x + lumped * qx, stiff_y + lumped * qy, cross])
@@ -54,7 +54,9 @@ def dispersion_correction(terms: Terms, wy: torch.Tensor, wx: torch.Tensor) -> t
     return torch.where(useful & wanted.sum(0).isfinite(), wanted - made, 0).unflatten(0, (2, 2))
 
 
-def _root_on_ray(terms: Terms, ray_y: torch.Tensor, ray_x: torch.Tensor) -> tuple[torch.Tensor | float, torch.Tensor]:
+def _root_on_ray(
+    terms: SymbolTerms, ray_y: torch.Tensor, ray_x: torch.Tensor
+) -> tuple[torch.Tensor | float, torch.Tensor]:
     """The radius at which the fine symbol vanishes, and its slope there."""
     mass = -terms[0, 0]
     higher: dict[int, torch.Tensor] = {}

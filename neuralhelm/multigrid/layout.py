@@ -11,7 +11,7 @@ import torch
 
 from neuralhelm.linalg.balancing import Balanced
 from neuralhelm.linalg.stencil import Stencil
-from neuralhelm.multigrid.axis import TAPS, Axis, axis_with
+from neuralhelm.multigrid.axis import TAPS, CoarseAxis, axis_with
 from neuralhelm.multigrid.symbol import averaged_terms
 
 # The most that a wave may turn across a cell of each width: about three coarse points a wavelength. Ratio 2 goes a
@@ -41,7 +41,7 @@ class Layout:
     neighbouring coefficients that the coarse lines do not follow.
     """
 
-    axes: tuple[Axis, Axis]
+    axes: tuple[CoarseAxis, CoarseAxis]
     sweeps: int
     turns: tuple[float, float]
     jump: float

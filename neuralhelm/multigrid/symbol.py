@@ -16,9 +16,9 @@ import torch.nn.functional as F
 
 from neuralhelm.linalg.banded import Banded, mix_both
 from neuralhelm.linalg.stencil import Stencil
-from neuralhelm.multigrid.axis import Axis
+from neuralhelm.multigrid.axis import CoarseAxis
 
-Terms = dict[tuple[int, int], torch.Tensor]
+SymbolTerms = dict[tuple[int, int], torch.Tensor]
 
 
 def power_weight(power: int, offset: int) -> float:
@@ -68,7 +68,7 @@ def averaged_terms(stencil: Stencil, channels: Sequence[Sequence[tuple[int, sp.c
     return result.unflatten(1, (len(channels[1]), -1)).unflatten(0, (len(channels[0]), -1)).transpose(1, 2)
 
 
-def evaluate(terms: Terms, sy: torch.Tensor | float, sx: torch.Tensor | float) -> torch.Tensor:
+def evaluate(terms: SymbolTerms, sy: torch.Tensor | float, sx: torch.Tensor | float) -> torch.Tensor:
     return sum((term * (sy**i * sx**j) for (i, j), term in terms.items() if i or j), terms[0, 0])
 
 
@@ -81,13 +81,13 @@ class SiteSymbols:
     site of the mass and of the two stiffnesses.
     """
 
-    terms: Terms
+    terms: SymbolTerms
     presence: torch.Tensor
     details: tuple[torch.Tensor, torch.Tensor, torch.Tensor]
     widths: tuple[torch.Tensor, torch.Tensor]
 
 
-def site_symbols(stencil: Stencil, axes: tuple[Axis, Axis], free: torch.Tensor | None) -> SiteSymbols:
+def site_symbols(stencil: Stencil, axes: tuple[CoarseAxis, CoarseAxis], free: torch.Tensor | None) -> SiteSymbols:
     device = stencil.coefficients.device
     reach = [max(1, reach) for reach in stencil.reach]
     # Channels 0 to 2 are the moments of power 0, channels 3 and 4 those of power 1, and then come higher powers.
@@ -110,14 +110,16 @@ def site_symbols(stencil: Stencil, axes: tuple[Axis, Axis], free: torch.Tensor |
     wy, wx = (torch.from_numpy(axis.site_widths).to(device, torch.float32) for axis in axes)
     wy, wx = wy[:, None], wx[None, :]
 
-    def along_coarsened_axes(symbol: Terms) -> torch.Tensor:
+    def along_coarsened_axes(symbol: SymbolTerms) -> torch.Tensor:
         return (wy - 0.999) * symbol[1, 0] + (wx - 0.999) * symbol[0, 1]
 
     presence = (along_coarsened_axes(own) / along_coarsened_axes(terms)).nan_to_num(0, 0, 0)
     return SiteSymbols(terms, presence, details, (wy, wx))
 
 
-def _nearest_sound_sites(axes: tuple[Axis, Axis], reach: list[int], free: torch.Tensor | None) -> np.ndarray:
+def _nearest_sound_sites(
+    axes: tuple[CoarseAxis, CoarseAxis], reach: list[int], free: torch.Tensor | None
+) -> np.ndarray:
     """For each site, the flat index of the nearest one whose rows are whole."""
     counts = [len(axis.site_widths) for axis in axes]
     y, x = (

@@ -4,12 +4,12 @@ import numpy as np
 import torch
 
 from neuralhelm.scattering.acquisition import Acquisition
-from neuralhelm.scattering.waves import Axes, antenna_waves
+from neuralhelm.scattering.waves import PixelCentres, antenna_waves
 
 _STRAIGHT_AHEAD = 0.15
 
 
-def born_waves(acquisition: Acquisition, band: int, axes: Axes) -> tuple[torch.Tensor, torch.Tensor, float]:
+def born_waves(acquisition: Acquisition, band: int, axes: PixelCentres) -> tuple[torch.Tensor, torch.Tensor, float]:
     """The sources' and receivers' waves, (antenna, pixel) with a mean square of one, and the factor of their sum."""
     sources, receivers = (each.reshape(len(each), -1) for each in antenna_waves(acquisition, band, axes))
     sizes = [np.sqrt(np.mean(abs(each) ** 2)) for each in (sources, receivers)]

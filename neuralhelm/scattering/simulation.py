@@ -16,7 +16,11 @@ from neuralhelm.support.memory import CPU, available_bytes, require_memory
 from neuralhelm.support.progress import progress_bar
 from neuralhelm.support.threads import side_by_side
 
-SCHEMES: dict[str, type[Scheme]] = {"accurate": Accurate, "fourth-order": FourthOrder, "second-order": FivePoint}
+SIMULATOR_SCHEMES: dict[str, type[Scheme]] = {
+    "accurate": Accurate,
+    "fourth-order": FourthOrder,
+    "second-order": FivePoint,
+}
 
 # Estimates are kept above this, short of the -1 at which the speed is infinite.
 LOWEST_CONTRAST = -0.9
@@ -68,7 +72,7 @@ def simulate_scattering(
     """
     acquisition = read_acquisition(acquisition)
     require_device(device)
-    require_choice(scheme, "scheme", SCHEMES)
+    require_choice(scheme, "scheme", SIMULATOR_SCHEMES)
     given = read_array(contrast, "contrast")
     if given.ndim > 3 or given.shape[-2:] != acquisition.image_shape:
         raise ValueError(
@@ -116,7 +120,7 @@ def batches_of_like_size(media: np.ndarray, most: int) -> list[np.ndarray]:
 @cached_for_owner
 def backgrounds(acquisition: Acquisition, scheme: str, dtype: torch.dtype, device: torch.device) -> list[Background]:
     bands = range(len(acquisition.frequencies))
-    return side_by_side(lambda band: Background(acquisition, band, SCHEMES[scheme], dtype, device), bands)
+    return side_by_side(lambda band: Background(acquisition, band, SIMULATOR_SCHEMES[scheme], dtype, device), bands)
 
 
 def highest_contrast(acquisition: Acquisition) -> float:

@@ -18,7 +18,7 @@ from neuralhelm.linalg.dispatch import as_array
 from neuralhelm.linalg.operator import InverseOperator
 from neuralhelm.linalg.stencil import Stencil
 from neuralhelm.linalg.system import System
-from neuralhelm.mgcfnn.problem import Medium
+from neuralhelm.mgcfnn.problem import PaperMedium
 from neuralhelm.solvers.estimator import read_system
 from neuralhelm.support.memory import CPU
 
@@ -114,12 +114,12 @@ def born_series(A: Any, *, grid_shape: tuple[int, int] | None = None, terms: int
     return InverseOperator(_HostInverse(balanced.scaling, solve), system, CPU)
 
 
-def _read(A: Any, grid_shape: tuple[int, int] | None) -> tuple[System, Balanced, Medium]:
+def _read(A: Any, grid_shape: tuple[int, int] | None) -> tuple[System, Balanced, PaperMedium]:
     system = read_system(A, grid_shape)
     if not isinstance(system.matrix, Stencil):
         raise ValueError("A must couple only nodes up to four apart on a grid numbered row by row.")
     balanced = balance(system.matrix, torch.complex128, CPU, approximately=True)
-    return system, balanced, Medium.of(balanced)
+    return system, balanced, PaperMedium.of(balanced)
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ from neuralhelm.linalg.system import SparseMatrix, System
 from neuralhelm.linalg.vectors import combine, rescaled
 from neuralhelm.mgcfnn.configuration import shipped_name
 from neuralhelm.mgcfnn.network import PaperNetwork
-from neuralhelm.mgcfnn.problem import Medium
+from neuralhelm.mgcfnn.problem import PaperMedium
 from neuralhelm.multigrid.coarsening import Coarsening
 from neuralhelm.multigrid.layout import choose_layout
 from neuralhelm.multigrid.network import SetupNetwork
@@ -182,7 +182,7 @@ def _shipped_cycle_network(device: torch.device) -> Network:
 def _prepare_paper_network(
     balanced: Balanced, architecture: str, weights: WeightFile | None, device: torch.device, copies: int
 ) -> _Prepared:
-    medium, nodes = Medium.of(balanced), math.prod(balanced.stencil.grid_shape)
+    medium, nodes = PaperMedium.of(balanced), math.prod(balanced.stencil.grid_shape)
     weights = weights or shipped_weights(shipped_name(architecture, medium.points_per_wavelength))
     network = network_from(weights).to(device)
     assert isinstance(network, PaperNetwork)

@@ -11,11 +11,10 @@ from neuralhelm.learning.checkpoint import CHECKPOINT
 from neuralhelm.learning.losses import Builder, Loss
 from neuralhelm.learning.weights import WeightFile
 from neuralhelm.linalg.balancing import Scaling
-from neuralhelm.mgcfnn.configuration import ARCHITECTURES as PAPER_ARCHITECTURES
-from neuralhelm.mgcfnn.configuration import NetworkConfiguration
+from neuralhelm.mgcfnn.configuration import PAPER_ARCHITECTURES, NetworkConfiguration
 from neuralhelm.mgcfnn.inverse import NetworkInverse
 from neuralhelm.mgcfnn.network import PaperNetwork
-from neuralhelm.mgcfnn.problem import Medium
+from neuralhelm.mgcfnn.problem import PaperMedium
 from neuralhelm.multigrid.coarsening import Coarsening
 from neuralhelm.multigrid.cycle import TwoGridCycle
 from neuralhelm.multigrid.network import SetupNetwork, read_features
@@ -31,7 +30,7 @@ def cycle_builder(network: SetupNetwork, coarsening: Coarsening) -> Builder:
     return lambda: TwoGridCycle(coarsening, network, features)
 
 
-def paper_builder(network: PaperNetwork, medium: Medium, scaling: Scaling) -> Builder:
+def paper_builder(network: PaperNetwork, medium: PaperMedium, scaling: Scaling) -> Builder:
     return lambda: NetworkInverse(network, medium, scaling)
 
 

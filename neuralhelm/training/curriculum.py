@@ -93,7 +93,7 @@ def _own_problem(
 
 
 @dataclass(frozen=True)
-class _Axis:
+class _RandomAxis:
     """Complex cell widths at every half node from before the first to after the last, and what happens at the ends."""
 
     widths: np.ndarray
@@ -112,7 +112,7 @@ def _random_axis(
     ends: tuple[str, str],
     k: np.ndarray,
     layer: tuple[int, int, float],
-) -> _Axis:
+) -> _RandomAxis:
     place = np.arange(-0.5, size, 0.5)
     widths = np.full(len(place), spacing, complex)
     if rng.random() < 0.05:
@@ -127,10 +127,10 @@ def _random_axis(
         elif end == "sponge":
             reach = min(2.5 * 2 * np.pi / abs(k).max(), size / 3)
             damping = np.maximum(damping, (1 - inside[1::2] / reach).clip(0) ** 2)
-    return _Axis(widths, ends, damping)
+    return _RandomAxis(widths, ends, damping)
 
 
-def _second_derivative(axis: _Axis, k: np.ndarray, density: np.ndarray, order: int) -> sp.csr_array:
+def _second_derivative(axis: _RandomAxis, k: np.ndarray, density: np.ndarray, order: int) -> sp.csr_array:
     """Minus ``rho d/dy (1 / rho d/dy)`` along the first axis of `k`, on nodes numbered row by row."""
     size, breadth = k.shape
     index = np.arange(k.size).reshape(k.shape)

@@ -11,7 +11,7 @@ from neuralhelm.learning.losses import Example, Loss
 from neuralhelm.linalg.balancing import balance
 from neuralhelm.linalg.grid_finding import read_stencil
 from neuralhelm.mgcfnn.network import PaperNetwork
-from neuralhelm.mgcfnn.problem import Medium, paper_stencil
+from neuralhelm.mgcfnn.problem import PaperMedium, paper_stencil
 from neuralhelm.multigrid.coarsening import Coarsening
 from neuralhelm.multigrid.layout import choose_layout
 from neuralhelm.multigrid.network import SetupNetwork
@@ -58,4 +58,4 @@ def paper_losses(
             damping, sponge = 0.03 * rng.random() ** 3, sponge * rng.uniform(0.6, 1.5)
         matrix = paper_stencil(media(rng, (ny, nx)), network.configuration.points_per_wavelength, damping, sponge)
         balanced = balance(matrix, torch.complex64, device)
-        yield loss(Example(matrix.to(device), paper_builder(network, Medium.of(balanced), balanced.scaling)), rng)
+        yield loss(Example(matrix.to(device), paper_builder(network, PaperMedium.of(balanced), balanced.scaling)), rng)

@@ -25,7 +25,7 @@ from neuralhelm.solvers.networks import (
     weights_of,
 )
 from neuralhelm.support.devices import require_device, where_it_fits
-from neuralhelm.support.files import require_writable
+from neuralhelm.support.files import PathLike, require_writable
 from neuralhelm.support.inputs import Numbers, require_choice
 from neuralhelm.support.memory import require_memory
 from neuralhelm.training.examples import cycle_losses, paper_losses
@@ -34,8 +34,6 @@ from neuralhelm.training.media import Models, random_slowness
 DEFAULT_MINUTES = 25.0
 DEFAULT_GRID_SIZE = 255
 _RATE_FROM_NOTHING = 2e-3
-
-PathLike = str | os.PathLike[str]
 
 
 @torch.inference_mode(False)

@@ -5,7 +5,7 @@ import torch
 from neuralhelm import Acquisition, simulate_scattering
 from neuralhelm.imaging.networks.back_projection import BandProjection
 from neuralhelm.imaging.networks.butterfly import morton_order
-from neuralhelm.imaging.networks.design import ARCHITECTURES, Design
+from neuralhelm.imaging.networks.design import INVERTER_ARCHITECTURES, Design
 from neuralhelm.imaging.noise import Noise
 
 CPU = torch.device("cpu")
@@ -49,7 +49,7 @@ def test_only_the_switch_lets_a_pixel_see_all_the_data(architecture, levels):
     assert bool((data.grad != 0).all()) == (architecture != "switchless")
 
 
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("architecture", INVERTER_ARCHITECTURES)
 @pytest.mark.parametrize(("frequencies", "shape"), [([1.0], (7, 9)), ([0.3, 1, 1.1, 2, 5], (27, 22))])
 def test_any_size_works_and_every_band_that_should_counts(architecture, frequencies, shape):
     acquisition = Acquisition(frequencies=frequencies, n_sources=5, n_receivers=13, grid_size=shape)

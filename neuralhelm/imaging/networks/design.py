@@ -16,7 +16,7 @@ from neuralhelm.scattering.acquisition import Acquisition
 from neuralhelm.support.memory import require_memory
 
 BUTTERFLIES = ("widebnet", "narrowbnet", "switchless")
-ARCHITECTURES = ("projection", *BUTTERFLIES, "switchnet", "unet")
+INVERTER_ARCHITECTURES = ("projection", *BUTTERFLIES, "switchnet", "unet")
 
 _LARGEST_LEAF = 8
 _MOST_LEVELS = 12

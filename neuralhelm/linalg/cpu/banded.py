@@ -8,7 +8,7 @@ from neuralhelm.linalg.cpu.simd import LANES, load, read, store, transpose, zero
 # Rows are transposed this many at a time, so that a product along x fills the lanes.
 _BLOCK = 2 * LANES
 
-Matrix = tuple[np.ndarray, np.ndarray, np.ndarray]
+CompressedRows = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 @kernel
@@ -19,7 +19,14 @@ def _padded(length: int) -> int:
 
 @kernel
 def _mix_row(
-    matrix: Matrix, row: int, source: np.ndarray, first: int, length: int, base: np.ndarray, target: np.ndarray, to: int
+    matrix: CompressedRows,
+    row: int,
+    source: np.ndarray,
+    first: int,
+    length: int,
+    base: np.ndarray,
+    target: np.ndarray,
+    to: int,
 ) -> None:
     """One row of ``base + matrix @ source``, where the matrix's columns are offsets into `source` from `first`.
 
@@ -52,7 +59,9 @@ def _mix_row(
 
 
 @kernel
-def mix_rows(start: int, stop: int, matrix: Matrix, fields: np.ndarray, base: np.ndarray, out: np.ndarray) -> None:
+def mix_rows(
+    start: int, stop: int, matrix: CompressedRows, fields: np.ndarray, base: np.ndarray, out: np.ndarray
+) -> None:
     """``out = base + matrix @ fields`` for a range of the matrix's rows."""
     count, ny, nx = out.shape
     for field in range(count):
@@ -62,7 +71,13 @@ def mix_rows(start: int, stop: int, matrix: Matrix, fields: np.ndarray, base: np
 
 @kernel
 def mix_both(
-    start: int, stop: int, along_y: Matrix, parts: int, along_x: Matrix, fields: np.ndarray, out: np.ndarray
+    start: int,
+    stop: int,
+    along_y: CompressedRows,
+    parts: int,
+    along_x: CompressedRows,
+    fields: np.ndarray,
+    out: np.ndarray,
 ) -> None:
     """``out = (along_y @ fields) @ along_x.T`` for some rows, with `parts` rows of the first product end to end."""
     (count, rows, columns), nx = out.shape, fields.shape[2]

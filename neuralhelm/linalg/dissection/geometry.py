@@ -29,7 +29,7 @@ class Cut(NamedTuple):
     children: tuple[tuple[int, Span], ...]
 
 
-class Axis(NamedTuple):
+class CutAxis(NamedTuple):
     size: int
     reach: int
     periodic: bool
@@ -57,7 +57,7 @@ class Axis(NamedTuple):
         return Cut(low, reach, ((0, first), (low + reach, second)))
 
 
-class Kind(NamedTuple):
+class BoxKind(NamedTuple):
     """A shape of box. All pairs are (y, x), and count from the box's first node."""
 
     corner: tuple[int, int]  # where in the grid such a box could be
@@ -67,9 +67,9 @@ class Kind(NamedTuple):
     shifts: tuple[int, ...]  # (y, x) of each child
 
 
-def dissect(axes: tuple[Axis, Axis]) -> list[list[Kind]]:
+def dissect(axes: tuple[CutAxis, CutAxis]) -> list[list[BoxKind]]:
     """The kinds of each level, from the whole grid down. They are numbered in this order."""
-    levels: list[list[Kind]] = []
+    levels: list[list[BoxKind]] = []
     boxes, count = [(axes[0].whole(), axes[1].whole())], 0
     while boxes:
         count += len(boxes)
@@ -86,12 +86,12 @@ def dissect(axes: tuple[Axis, Axis]) -> list[list[Kind]]:
                     children[which] = numbers.setdefault((y, part) if along else (part, x), count + len(numbers))
                     shifts[2 * which + along] = shift
             rectangles = separator + _ring(y, x)
-            levels[-1].append(Kind((y.start, x.start), (y.period, x.period), rectangles, (*children,), (*shifts,)))
+            levels[-1].append(BoxKind((y.start, x.start), (y.period, x.period), rectangles, (*children,), (*shifts,)))
         boxes = list(numbers)
     return levels
 
 
-def _axis_to_cut(axes: tuple[Axis, Axis], boxes: list[tuple[Span, Span]]) -> int | None:
+def _axis_to_cut(axes: tuple[CutAxis, CutAxis], boxes: list[tuple[Span, Span]]) -> int | None:
     """The longer axis, or None for leaves."""
     if max(y.size * x.size for y, x in boxes) <= _LEAF_NODES:
         return None

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from neuralhelm.linalg.cpu.dissection_tables import fill_tables
-from neuralhelm.linalg.dissection.geometry import Axis, dissect
+from neuralhelm.linalg.dissection.geometry import CutAxis, dissect
 from neuralhelm.linalg.stencil import Offset, Stencil
 
 # A larger grid's plan takes megabytes, and little time beside its factors.
@@ -33,7 +33,7 @@ class Plan:
         The place in a box's front of each node in the rings of its children.
     """
 
-    def __init__(self, axes: tuple[Axis, Axis], offsets: tuple[Offset, ...]) -> None:
+    def __init__(self, axes: tuple[CutAxis, CutAxis], offsets: tuple[Offset, ...]) -> None:
         levels = dissect(axes)
         columns = zip(*itertools.chain(*levels), strict=True)
         corners, periods, rectangles, self.children, shifts = (np.array(column, np.intp) for column in columns)
@@ -78,7 +78,7 @@ def starts(sizes: np.ndarray) -> np.ndarray:
 
 
 def plan_for(stencil: Stencil) -> Plan:
-    y, x = (Axis(stencil.grid_shape[axis], max(stencil.reach[axis], 1), stencil.periodic[axis]) for axis in (0, 1))
+    y, x = (CutAxis(stencil.grid_shape[axis], max(stencil.reach[axis], 1), stencil.periodic[axis]) for axis in (0, 1))
     return (_cached_plan if y.size * x.size <= _LARGEST_CACHED else Plan)((y, x), stencil.offsets)
 
 
