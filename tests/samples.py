@@ -1,5 +1,7 @@
 """Random inputs and measures that many tests share."""
 
+import itertools
+
 import numpy as np
 import torch
 from hard_matrices import smooth
@@ -17,19 +19,19 @@ def fields(rng, *shape, dtype=torch.complex64):
 
 
 def random_stencil(rng, shape, reach=(1, 1), dtype=torch.complex128):
-    """Dense over its reach, and periodic on both axes."""
-    offsets = tuple((dy, dx) for dy in range(-reach[0], reach[0] + 1) for dx in range(-reach[1], reach[1] + 1))
+    """Dense over its reach, and periodic on every axis."""
+    offsets = tuple(itertools.product(*(range(-far, far + 1) for far in reach)))
     return Stencil(offsets, fields(rng, len(offsets), *shape, dtype=dtype))
 
 
 def dense(stencil):
     """The matrix, entry by entry from the definition."""
-    ny, nx = stencil.grid_shape
-    matrix = np.zeros((ny, nx, ny, nx), complex)
-    for (dy, dx), plane in zip(stencil.offsets, stencil.coefficients.numpy(force=True), strict=True):
-        for y, x in np.ndindex(ny, nx):
-            matrix[y, x, (y + dy) % ny, (x + dx) % nx] += plane[y, x]
-    return matrix.reshape(ny * nx, -1)
+    shape = stencil.grid_shape
+    matrix = np.zeros(2 * shape, complex)
+    for offset, plane in zip(stencil.offsets, stencil.coefficients.numpy(force=True), strict=True):
+        for node in np.ndindex(shape):
+            matrix[*node, *(np.add(node, offset) % shape)] += plane[node]
+    return matrix.reshape(np.prod(shape), -1)
 
 
 def helmholtz(convention="pml", shape=(70, 83), points_per_wavelength=12.8):

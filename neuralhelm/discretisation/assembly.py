@@ -143,7 +143,7 @@ def flux_planes(
     terms: Terms, density: torch.Tensor | None, couplings: tuple[torch.Tensor, torch.Tensor]
 ) -> dict[Offset, torch.Tensor]:
     """The coefficients of a block of rows. `terms` and `density` have a ring of ghost nodes, and may have more axes."""
-    planes = {}
+    planes: dict[Offset, torch.Tensor] = {}
     diagonal = _shifted(terms.identity).to(torch.complex128, copy=True)
     for along, axis_couplings, offsets in zip(terms.along, couplings, _AXIS_OFFSETS, strict=True):
         # (a S + S a) / 2 rather than a mean of a on each face: that keeps the fourth order where the speed varies.

@@ -13,7 +13,7 @@ class Solve(Protocol):
 
 
 def solve_differentiably(solve: Solve, matrix: Stencil | None, b: torch.Tensor, *, transposed: bool) -> torch.Tensor:
-    """``solve(b)`` for fields (k, ny, nx). Autograd can follow it to `b` and, if that is given, to the `matrix`."""
+    """``solve(b)`` for fields (k, *grid_shape). Autograd can follow it to `b` and to the `matrix`, if there is one."""
     coefficients = matrix.coefficients if matrix else None
     if not is_tracked(b, coefficients):
         return solve(b, transposed=transposed)

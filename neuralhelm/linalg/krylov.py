@@ -31,7 +31,7 @@ class Matrix(Protocol):
 
 
 class Inverse(Protocol):
-    """A fixed linear map close to the inverse of a matrix, on fields (k, ny, nx) of type `dtype`."""
+    """A fixed linear map close to the inverse of a matrix, on fields (k, *grid_shape) of type `dtype`."""
 
     @property
     def dtype(self) -> torch.dtype: ...
@@ -83,7 +83,7 @@ def solve_iteratively(
     is_exact: bool = False,
     report: Callable[[float], None] | None = None,
 ) -> Outcome:
-    """Solve ``matrix x = b`` for complex128 fields (k, ny, nx) with entries near one, or all zero.
+    """Solve ``matrix x = b`` for complex128 fields (k, *grid_shape) with entries near one, or all zero.
 
     `transposed` is passed on to `inverse`. A system counts as stalled once its residual falls by no more than
     `slowest_rate` an iteration. With `stationary`, each step is ``x += inverse(residual)`` as it stands. An inverse
@@ -152,7 +152,7 @@ def solve_iteratively(
 
 
 def _without(x: torch.Tensor, systems: np.ndarray) -> torch.Tensor:
-    return x.masked_fill(torch.from_numpy(systems).to(x.device)[:, None, None], 0)
+    return x.masked_fill(torch.from_numpy(systems).to(x.device).view(-1, *[1] * (x.ndim - 1)), 0)
 
 
 def _verdict(history: list[float], rtol: float, max_iter: int, slowest_rate: float) -> Ending | None:

@@ -50,7 +50,7 @@ class Smoother:
                 from neuralhelm.linalg.cuda.stencil import sweep
 
                 steps = self.jacobi, weights, self.weight_rows
-                guess = sweep(self.stencil.offset_tensor, self.stencil.coefficients, steps, rhs, guess)
+                guess = sweep(self.stencil.neighbour_tensors, self.stencil.coefficients, steps, rhs, guess)
             elif guess is None:
                 guess = self._step(index) * rhs
             else:

@@ -1,5 +1,7 @@
 """A sparse matrix on a grid, stored as one plane of coefficients for each neighbour."""
 
+import itertools
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -21,18 +23,39 @@ from neuralhelm.linalg.dispatch import (
 from neuralhelm.support.devices import moved
 from neuralhelm.support.memory import empty, require_memory
 
-Offset = tuple[int, int]
+Offset = tuple[int, ...]
+Shape = tuple[int, ...]
 
-NINE_POINTS: tuple[Offset, ...] = tuple((dy, dx) for dy in (-1, 0, 1) for dx in (-1, 0, 1))
-FIVE_POINTS: tuple[Offset, ...] = tuple(offset for offset in NINE_POINTS if 0 in offset)
+
+def compact_offsets(dimensions: int) -> tuple[Offset, ...]:
+    """A node and all that touch it: 9 points in 2-D, and 27 in 3-D."""
+    return tuple(itertools.product((-1, 0, 1), repeat=dimensions))
+
+
+def cross_offsets(dimensions: int) -> tuple[Offset, ...]:
+    """A node and its neighbours along the axes: 5 points in 2-D, and 7 in 3-D."""
+    return tuple(offset for offset in compact_offsets(dimensions) if sum(map(abs, offset)) <= 1)
+
+
+def negated(offset: Offset) -> Offset:
+    return tuple(-step for step in offset)
+
+
+def shape_in_words(shape: Shape) -> str:
+    return " x ".join(map(str, shape))
+
+
+NINE_POINTS, FIVE_POINTS = compact_offsets(2), cross_offsets(2)
 
 
 @dataclass(frozen=True, eq=False)
 class Stencil:
-    """``coefficients[k, y, x]`` couples node (y, x) to the node ``offsets[k]`` away.
+    """``coefficients[k, *node]`` couples a node of a grid, of any dimension, to the node ``offsets[k]`` away.
 
-    Neighbours wrap around both axes. On an axis that is not periodic, the coefficients that would reach past the edge
-    are zero. Offsets are distinct and include (0, 0); coefficients are complex, and do not change once in use.
+    Neighbours wrap around every axis. On an axis that is not periodic, the coefficients that would reach past the edge
+    are zero. Offsets are distinct and include zero; coefficients are complex, and do not change once in use.
+
+    Kernels see any grid as *rows* along its last axis, and find a row's neighbours in a table.
     """
 
     offsets: tuple[Offset, ...]
@@ -40,15 +63,24 @@ class Stencil:
 
     @classmethod
     def from_diagonal(cls, diagonal: torch.Tensor) -> "Stencil":
-        return cls(((0, 0),), diagonal[None])
+        return cls(((0,) * diagonal.ndim,), diagonal[None])
 
     @property
-    def grid_shape(self) -> tuple[int, int]:
-        return self.coefficients.shape[1], self.coefficients.shape[2]
+    def grid_shape(self) -> Shape:
+        return tuple(self.coefficients.shape[1:])
+
+    @property
+    def ndim(self) -> int:
+        return self.coefficients.ndim - 1
+
+    @property
+    def centre(self) -> int:
+        """The plane of the diagonal."""
+        return self.offsets.index((0,) * self.ndim)
 
     @property
     def diagonal(self) -> torch.Tensor:
-        return self.coefficients[self.offsets.index((0, 0))]
+        return self.coefficients[self.centre]
 
     def inverse_diagonal(self) -> torch.Tensor:
         """The reciprocal of each entry of the diagonal, with zero for zero."""
@@ -63,48 +95,58 @@ class Stencil:
         return np.array(self.offsets, np.intp)
 
     @cached_property
-    def offset_tensor(self) -> torch.Tensor:
-        """For Triton kernels: each offset as steps forward around the grid, so that one comparison wraps it."""
-        return torch.from_numpy(self.offset_array % self.grid_shape).to(self.coefficients.device, torch.int32)
+    def neighbours(self) -> tuple[np.ndarray, np.ndarray]:
+        return neighbour_tables(self.offsets, self.grid_shape)
+
+    @cached_property
+    def neighbour_tensors(self) -> tuple[torch.Tensor, ...]:
+        """For Triton kernels, with the steps taken forward around a row, so that one comparison wraps them."""
+        rows, steps = self.neighbours
+        tables = rows, steps % self.grid_shape[-1]
+        return tuple(torch.from_numpy(table).to(self.coefficients.device, torch.int32) for table in tables)
 
     @cached_property
     def opposite(self) -> np.ndarray:
         """The plane of each offset's negative, or -1."""
-        return np.array([self.offsets.index((-y, -x)) if (-y, -x) in self.offsets else -1 for y, x in self.offsets])
+        return np.array(
+            [self.offsets.index(back) if back in self.offsets else -1 for back in map(negated, self.offsets)]
+        )
 
     @cached_property
     def row_starts(self) -> np.ndarray:
-        """Where CPU kernels read each row of each plane, as flat indices of shape (ny, plane).
+        """Where CPU kernels read each row of each plane, as flat indices of shape (row, plane).
 
         Most couplings repeat, from row to row or by symmetry. Reading each once saves much of the memory traffic.
         """
-        planes = as_array(self.coefficients)
+        planes = as_rows(self.coefficients)
         starts = np.empty((planes.shape[1], len(planes)), np.intp)
         in_parallel(
-            kernels.find_row_starts, len(starts), self.offset_array, self.opposite, planes, starts, work=planes.size
+            kernels.find_row_starts, len(starts), *self.neighbours, self.opposite, planes, starts, work=planes.size
         )
         return starts
 
     @property
-    def reach(self) -> tuple[int, int]:
-        """The farthest neighbour along y and along x."""
-        return max(abs(dy) for dy, _ in self.offsets), max(abs(dx) for _, dx in self.offsets)
+    def reach(self) -> tuple[int, ...]:
+        """The farthest neighbour along each axis."""
+        return tuple(max(map(abs, steps)) for steps in zip(*self.offsets, strict=True))
 
     @cached_property
-    def periodic(self) -> tuple[bool, bool]:
-        """Whether any coefficient reaches around the edge, along y and along x."""
+    def periodic(self) -> tuple[bool, ...]:
+        """For each axis, whether any coefficient reaches around its edge."""
 
         def wraps(plane: torch.Tensor, step: int) -> bool:
             return step != 0 and bool((plane[-step:] if step > 0 else plane[:-step]).any())
 
         planes = list(zip(self.offsets, self.coefficients, strict=True))
-        return any(wraps(plane, dy) for (dy, _), plane in planes), any(wraps(plane.T, dx) for (_, dx), plane in planes)
+        return tuple(
+            any(wraps(plane.movedim(axis, 0), offset[axis]) for offset, plane in planes) for axis in range(self.ndim)
+        )
 
     def transposed(self) -> "Stencil":
         """The stencil of the transposed matrix."""
         require_memory(2 * self.coefficients.nbytes, "Transposing this matrix", self.coefficients.device)
-        planes = [plane.roll(offset, (0, 1)) for offset, plane in zip(self.offsets, self.coefficients, strict=True)]
-        return Stencil(tuple((-dy, -dx) for dy, dx in self.offsets), torch.stack(planes))
+        offsets = tuple(map(negated, self.offsets))
+        return Stencil(offsets, torch.stack(list(map(_neighbour_values, self.coefficients, offsets))))
 
     @cached_property
     def _detached(self) -> "Stencil":
@@ -128,40 +170,40 @@ class Stencil:
         sign: int = 1,
         dtype: torch.dtype | None = None,
     ) -> torch.Tensor:
-        """``base + sign * A @ fields`` for fields of shape (k, ny, nx), rounded to `dtype` (the fields') at the end."""
+        """``base + sign * A @ fields`` for fields (k, *grid_shape), rounded to `dtype` (the fields') at the end."""
         dtype = dtype or fields.dtype
         if use_cpu_kernel(fields, self.coefficients, base):
             out = empty(fields.shape, dtype)
             arrays = (
                 self.row_starts,
-                as_array(self.coefficients),
-                as_array(fields),
+                as_rows(self.coefficients),
+                as_rows(fields),
                 sign,
-                None if base is None else as_array(base),
+                None if base is None else as_rows(base),
             )
             work = len(self.offsets) * fields.numel()
-            in_parallel(kernels.apply_rows, fields.shape[1], self.offset_array, *arrays, out.numpy(), work=work)
+            in_parallel(kernels.apply_rows, len(self.row_starts), *self.neighbours, *arrays, as_rows(out), work=work)
             return out
         if use_triton(fields, self.coefficients, base):
             from neuralhelm.linalg.cuda.stencil import apply
 
-            return apply(self.offset_tensor, self.coefficients, fields, sign, base, dtype)
+            return apply(self.neighbour_tensors, self.coefficients, fields, sign, base, dtype)
         if is_tracked(fields) and use_cpu_kernel(self.coefficients):
             product = with_adjoint(self.apply, self._adjoint.apply, fields)
         elif is_tracked(self.coefficients) and use_cpu_kernel(fields.detach()):
             product = _Product.apply(self._detached, self.coefficients, fields)
         else:
             product = self.diagonal * fields
-            for (dy, dx), plane in zip(self.offsets, self.coefficients, strict=True):
-                if dy or dx:
-                    product = torch.addcmul(product, plane, fields.roll((-dy, -dx), (1, 2)))
+            for offset, plane in zip(self.offsets, self.coefficients, strict=True):
+                if any(offset):
+                    product = torch.addcmul(product, plane, _neighbour_values(fields, offset))
         if base is not None:
             return base.add(product, alpha=sign).to(dtype)
         return (product if sign == 1 else -product).to(dtype)
 
     def to_csr(self) -> scipy.sparse.csr_array:
-        """The matrix, with nodes numbered row by row."""
-        coefficients = as_array(self.coefficients)
+        """The matrix, with nodes numbered in C order."""
+        coefficients = as_rows(self.coefficients)
         size, count = coefficients[0].size, np.count_nonzero(coefficients)
         index = np.int32 if max(size, count) < 2**31 else np.int64
         pointers, columns, values = (
@@ -169,19 +211,37 @@ class Stencil:
             np.empty(count, index),
             np.empty(count, coefficients.dtype),
         )
-        kernels.fill_csr(self.offset_array, coefficients, pointers, columns, values)
+        kernels.fill_csr(*self.neighbours, coefficients, pointers, columns, values)
         matrix = scipy.sparse.csr_array((values, columns, pointers), shape=(size, size))
         matrix.sum_duplicates()
         return matrix
 
 
+def as_rows(stack: torch.Tensor) -> np.ndarray:
+    """Fields or planes, (k, *grid_shape), as a kernel sees them: (k, row, nx)."""
+    return as_array(stack).reshape(len(stack), math.prod(stack.shape[1:-1]), stack.shape[-1])
+
+
+def neighbour_tables(offsets: tuple[Offset, ...], shape: Shape) -> tuple[np.ndarray, np.ndarray]:
+    """The row that each offset leads to from each row, (row, plane), and its step along the row, (plane,)."""
+    steps, rows = np.array(offsets, np.intp).T, np.zeros((1, len(offsets)), np.intp)
+    for size, along_axis in zip(shape[:-1], steps, strict=False):
+        rows = (size * rows[:, None] + (np.arange(size)[:, None] + along_axis) % size).reshape(-1, len(offsets))
+    return rows, steps[-1].copy()
+
+
+def _neighbour_values(fields: torch.Tensor, offset: Offset) -> torch.Tensor:
+    return fields.roll(negated(offset), tuple(range(-len(offset), 0)))
+
+
 def correlate(offsets: tuple[Offset, ...], left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
     """The entries of ``sum(outer(left[k], right[k]))`` that lie on a stencil, as its planes."""
     if not use_cpu_kernel(left, right):
-        return torch.stack([(left * right.roll((-dy, -dx), (1, 2))).sum(0) for dy, dx in offsets])
+        return torch.stack([(left * _neighbour_values(right, offset)).sum(0) for offset in offsets])
     out = empty((len(offsets), *left.shape[1:]), left.dtype)
-    arrays = np.array(offsets, np.intp), as_array(left), as_array(right.to(left.dtype)), out.numpy()
-    in_parallel(kernels.correlate_rows, left.shape[1], *arrays, work=len(offsets) * left.numel())
+    rows, steps = neighbour_tables(offsets, left.shape[1:])
+    arrays = rows, steps, as_rows(left), as_rows(right.to(left.dtype)), as_rows(out)
+    in_parallel(kernels.correlate_rows, len(rows), *arrays, work=len(offsets) * left.numel())
     return out
 
 

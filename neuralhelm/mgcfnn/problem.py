@@ -14,7 +14,7 @@ from neuralhelm.mgcfnn.configuration import LEAST_SHARE_OF_POINTS
 from neuralhelm.support.memory import empty
 
 
-def laplacian(shape: tuple[int, int], dtype: torch.dtype = torch.complex128) -> Stencil:
+def laplacian(shape: tuple[int, ...], dtype: torch.dtype = torch.complex128) -> Stencil:
     """Minus the five-point Laplacian at unit spacing, with zero beyond the grid."""
     planes = empty((5, *shape), dtype).fill_(-1)
     planes[2] = 4

@@ -121,7 +121,7 @@ class NeuralHelmholtzPreconditioner(BaseEstimator):
         self.max_iter = max_iter
         self.verbose = verbose
 
-    def fit(self, A: Any, y: None = None, *, grid_shape: tuple[int, int] | None = None) -> Self:
+    def fit(self, A: Any, y: None = None, *, grid_shape: tuple[int, ...] | None = None) -> Self:
         """Prepare to solve with a matrix.
 
         Parameters
@@ -184,7 +184,7 @@ class NeuralHelmholtzPreconditioner(BaseEstimator):
         return f"{self._fitted.kind.value}: {self._fitted.reason}"
 
     @property
-    def grid_shape_(self) -> tuple[int, int]:
+    def grid_shape_(self) -> tuple[int, ...]:
         return self._fitted.system.matrix.grid_shape
 
     @property

@@ -22,11 +22,11 @@ class Columns:
 
     values: np.ndarray | torch.Tensor
     shape: tuple[int, ...]
-    grid_shape: tuple[int, int]
+    grid_shape: tuple[int, ...]
     fewest_at_once: int = 1
 
     @classmethod
-    def of(cls, data: Any, name: str, grid_shape: tuple[int, int]) -> "Columns":
+    def of(cls, data: Any, name: str, grid_shape: tuple[int, ...]) -> "Columns":
         if scipy.sparse.issparse(data):
             require_memory(math.prod(data.shape) * data.dtype.itemsize, f"Making {name} dense")
             data = data.toarray()

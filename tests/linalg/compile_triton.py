@@ -18,10 +18,10 @@ def build(kernel, *types, **constants):
 
 if __name__ == "__main__":
     # Triton makes a constant of an argument that is None.
-    build(stencil._apply, INTS, DOUBLE, SINGLE, "fp32", DOUBLE, SINGLE, INT, INT, planes=9)
-    build(stencil._apply, INTS, SINGLE, SINGLE, "fp32", SINGLE, INT, INT, planes=1, base=None)
-    build(stencil._sweep, INTS, *[SINGLE] * 3, LONGS, *[SINGLE] * 3, INT, INT, planes=5)
-    build(stencil._sweep, INTS, *[SINGLE] * 3, LONGS, *[SINGLE] * 2, INT, INT, planes=5, guess=None)
+    build(stencil._apply, INTS, INTS, DOUBLE, SINGLE, "fp32", DOUBLE, SINGLE, INT, INT, planes=9)
+    build(stencil._apply, INTS, INTS, SINGLE, SINGLE, "fp32", SINGLE, INT, INT, planes=1, base=None)
+    build(stencil._sweep, INTS, INTS, *[SINGLE] * 3, LONGS, *[SINGLE] * 3, INT, INT, planes=5)
+    build(stencil._sweep, INTS, INTS, *[SINGLE] * 3, LONGS, *[SINGLE] * 2, INT, INT, planes=5, guess=None)
     build(banded._mix, LONGS, *[SINGLE] * 4, *[INT] * 5)
     build(banded._mix, LONGS, *[SINGLE] * 3, *[INT] * 5, base=None)
     build(vectors._inner_products, (SINGLE, SINGLE), SINGLE, DOUBLE, INT, INT)

@@ -8,6 +8,7 @@ from samples import dense, distance, fields, noise, random_stencil
 
 from neuralhelm.linalg.banded import Banded
 from neuralhelm.linalg.smoothing import Smoother
+from neuralhelm.linalg.stencil import correlate
 from neuralhelm.linalg.vectors import MAX_BASIS, combine, inner_products, normalised
 
 pytestmark = pytest.mark.usefixtures("either_form", "several_threads")
@@ -22,7 +23,10 @@ GRIDS = [
 ]
 
 
-@pytest.mark.parametrize(("shape", "reach"), GRIDS)
+VOLUMES = [((1, 1, 1), (1, 1, 1)), ((3, 2, 19), (1, 1, 1)), ((6, 5, 4), (2, 0, 1))]
+
+
+@pytest.mark.parametrize(("shape", "reach"), GRIDS + VOLUMES)
 def test_stencil_product_and_transpose(rng, shape, reach):
     stencil = random_stencil(rng, shape, reach)
     x, base = (fields(rng, 2, *shape, dtype=torch.complex128) for _ in range(2))
@@ -30,6 +34,8 @@ def test_stencil_product_and_transpose(rng, shape, reach):
     assert distance(stencil.apply(x, base=base, sign=-1).flatten(1), base.flatten(1).numpy() - rows @ matrix.T) < 1e-14
     assert distance(stencil.transposed().apply(x).flatten(1), rows @ matrix) < 1e-14
     assert distance(stencil.to_csr().toarray(), matrix) < 1e-15
+    pairing = (correlate(stencil.offsets, base, x) * stencil.coefficients).sum()
+    assert pairing == pytest.approx(np.sum(base.flatten(1).numpy() * (rows @ matrix.T)))
 
 
 @pytest.mark.parametrize(("shape", "reach"), GRIDS)

@@ -1,5 +1,7 @@
 """The Triton kernels against SciPy: on a GPU if there is one, and otherwise in Triton's interpreter."""
 
+import itertools
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -10,7 +12,7 @@ from neuralhelm.linalg import vectors
 from neuralhelm.linalg.banded import Banded, mix_both
 from neuralhelm.linalg.dispatch import plain_forms
 from neuralhelm.linalg.smoothing import Smoother
-from neuralhelm.linalg.stencil import FIVE_POINTS, NINE_POINTS, Stencil
+from neuralhelm.linalg.stencil import FIVE_POINTS, NINE_POINTS, Stencil, compact_offsets
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
@@ -35,8 +37,10 @@ def flat(fields):
     return fields.numpy(force=True).reshape(len(fields), -1).astype(complex)
 
 
-@pytest.mark.parametrize("shape", [(1, 2), (23, 31)])
-@pytest.mark.parametrize("offsets", [NINE_POINTS, ((0, 0), (-4, 3))])
+@pytest.mark.parametrize(
+    ("shape", "offsets"),
+    [*itertools.product([(1, 2), (23, 31)], [NINE_POINTS, ((0, 0), (-4, 3))]), ((5, 9, 13), compact_offsets(3))],
+)
 def test_stencil_products_are_in_the_matrixs_precision(rng, shape, offsets):
     stencil = Stencil(offsets, noise(rng, len(offsets), *shape, dtype=torch.complex128))
     fields, base = noise(rng, 2, *shape), noise(rng, 2, *shape)

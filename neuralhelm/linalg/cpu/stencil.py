@@ -1,4 +1,7 @@
-"""Products with a stencil, and its sparse matrix."""
+"""Products with a stencil, and its sparse matrix.
+
+A plane couples node x of row y to node ``x + steps[plane]`` of row ``neighbour_rows[y, plane]``.
+"""
 
 import numpy as np
 
@@ -20,7 +23,13 @@ def _same(values: np.ndarray, first: int, second: int, length: int) -> bool:
 
 @kernel
 def find_row_starts(
-    start: int, stop: int, offsets: np.ndarray, opposite: np.ndarray, coefficients: np.ndarray, starts: np.ndarray
+    start: int,
+    stop: int,
+    neighbour_rows: np.ndarray,
+    steps: np.ndarray,
+    opposite: np.ndarray,
+    coefficients: np.ndarray,
+    starts: np.ndarray,
 ) -> None:
     """For each grid row and plane, a flat index from which the same numbers can be read.
 
@@ -31,12 +40,11 @@ def find_row_starts(
     for y in range(start, stop):
         for plane in range(planes):
             own = chosen = (plane * ny + y) * nx
-            row = y + offsets[plane, 0]
             if y > start and _same(values, own, starts[y - 1, plane], nx):
                 chosen = starts[y - 1, plane]
             elif 0 <= opposite[plane] < plane:
-                mirrored = (opposite[plane] * ny + row) * nx + offsets[plane, 1]
-                if 0 <= row < ny and _same(values, own, mirrored, nx):
+                mirrored = (opposite[plane] * ny + neighbour_rows[y, plane]) * nx + steps[plane]
+                if _same(values, own, mirrored, nx):
                     chosen = mirrored
             starts[y, plane] = chosen
 
@@ -45,7 +53,8 @@ def find_row_starts(
 def apply_rows(
     start: int,
     stop: int,
-    offsets: np.ndarray,
+    neighbour_rows: np.ndarray,
+    steps: np.ndarray,
     row_starts: np.ndarray,
     coefficients: np.ndarray,
     fields: np.ndarray,
@@ -57,14 +66,14 @@ def apply_rows(
     planes, ny, nx = coefficients.shape
     reach = 0
     for plane in range(planes):
-        reach = max(reach, abs(offsets[plane, 1]))
+        reach = max(reach, abs(steps[plane]))
     left = min(reach, nx)
     right = max(left, nx - reach)
     rows, scale = np.empty(planes, np.intp), np.float32(sign)
     for y in range(start, stop):
         for field in range(len(fields)):
             for plane in range(planes):
-                rows[plane] = (field * ny + (y + offsets[plane, 0]) % ny) * nx + offsets[plane, 1]
+                rows[plane] = (field * ny + neighbour_rows[y, plane]) * nx + steps[plane]
             x, here = 0, (field * ny + y) * nx
             while x < nx:
                 first = second = zeros_for(coefficients) * load(fields, 0, 0)
@@ -78,7 +87,7 @@ def apply_rows(
                     # Columns whose neighbours wrap around go one at a time.
                     count = min(LANES, right - x) if left <= x < right else 1
                     for plane in range(planes):
-                        source = rows[plane] - offsets[plane, 1] + (x + offsets[plane, 1]) % nx
+                        source = rows[plane] - steps[plane] + (x + steps[plane]) % nx
                         first += load(coefficients, row_starts[y, plane] + x, count) * load(fields, source, count)
                 first, second, at = scale * first, scale * second, here + x
                 if base is not None:
@@ -93,15 +102,21 @@ def apply_rows(
 
 @kernel
 def correlate_rows(
-    start: int, stop: int, offsets: np.ndarray, left: np.ndarray, right: np.ndarray, out: np.ndarray
+    start: int,
+    stop: int,
+    neighbour_rows: np.ndarray,
+    steps: np.ndarray,
+    left: np.ndarray,
+    right: np.ndarray,
+    out: np.ndarray,
 ) -> None:
     """For each plane, the sum over fields of `left` at a node times `right` at its neighbour."""
     count, ny, nx = left.shape
     for y in range(start, stop):
-        for plane in range(len(offsets)):
-            row, x = (y + offsets[plane, 0]) % ny, 0
+        for plane in range(len(steps)):
+            row, x = neighbour_rows[y, plane], 0
             while x < nx:
-                column = (x + offsets[plane, 1]) % nx
+                column = (x + steps[plane]) % nx
                 length, value = min(LANES, nx - x, nx - column), zeros_for(left)
                 for field in range(count):
                     own = load(left, (field * ny + y) * nx + x, length)
@@ -122,7 +137,12 @@ def invert_entries(start: int, stop: int, values: np.ndarray, out: np.ndarray) -
 
 @kernel
 def fill_csr(
-    offsets: np.ndarray, coefficients: np.ndarray, pointers: np.ndarray, columns: np.ndarray, values: np.ndarray
+    neighbour_rows: np.ndarray,
+    steps: np.ndarray,
+    coefficients: np.ndarray,
+    pointers: np.ndarray,
+    columns: np.ndarray,
+    values: np.ndarray,
 ) -> None:
     """Write the non-zero coefficients as compressed rows."""
     planes, ny, nx = coefficients.shape
@@ -131,9 +151,9 @@ def fill_csr(
         for x in range(nx):
             for plane in range(planes):
                 if coefficients[plane, y, x] != 0:
-                    row, column = y + offsets[plane, 0], x + offsets[plane, 1]
-                    if not (0 <= row < ny and 0 <= column < nx):
-                        row, column = row % ny, column % nx
+                    row, column = neighbour_rows[y, plane], x + steps[plane]
+                    if not 0 <= column < nx:
+                        column %= nx
                     columns[count], values[count] = row * nx + column, coefficients[plane, y, x]
                     count += 1
             pointers[y * nx + x + 1] = count

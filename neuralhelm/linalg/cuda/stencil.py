@@ -15,7 +15,8 @@ def _row_and_column(index: tl.tensor, nx: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def _product(
-    offsets: tl.tensor,
+    neighbour_rows: tl.tensor,
+    steps: tl.tensor,
     coefficients: tl.tensor,
     field: tl.tensor,
     index: tl.tensor,
@@ -26,8 +27,8 @@ def _product(
 ) -> tl.tensor:
     y, x = _row_and_column(index, nx)
     for plane in tl.static_range(planes):
-        row, column = y + tl.load(offsets + 2 * plane), x + tl.load(offsets + 2 * plane + 1)
-        row, column = tl.where(row < ny, row, row - ny), tl.where(column < nx, column, column - nx)
+        row, column = tl.load(neighbour_rows + y.to(tl.int64) * planes + plane, inside, 0), x + tl.load(steps + plane)
+        column = tl.where(column < nx, column, column - nx)
         a, b = load(coefficients + 2 * plane * ny.to(tl.int64) * nx, index, inside)
         c, d = load(field, row.to(tl.int64) * nx + column, inside)
         if plane == 0:
@@ -40,7 +41,8 @@ def _product(
 
 @triton.jit(do_not_specialize=["ny", "nx"])
 def _apply(
-    offsets: tl.tensor,
+    neighbour_rows: tl.tensor,
+    steps: tl.tensor,
     coefficients: tl.tensor,
     fields: tl.tensor,
     sign: tl.tensor,
@@ -52,7 +54,7 @@ def _apply(
     block: tl.constexpr,
 ) -> None:
     index, inside, first = places(ny * nx, block)
-    real, imaginary = _product(offsets, coefficients, fields + 2 * first, index, inside, ny, nx, planes)
+    real, imaginary = _product(neighbour_rows, steps, coefficients, fields + 2 * first, index, inside, ny, nx, planes)
     real, imaginary = sign * real, sign * imaginary
     if base is not None:
         a, b = load(base, first + index, inside)
@@ -62,7 +64,8 @@ def _apply(
 
 @triton.jit(do_not_specialize=["ny", "nx"])
 def _sweep(
-    offsets: tl.tensor,
+    neighbour_rows: tl.tensor,
+    steps: tl.tensor,
     coefficients: tl.tensor,
     jacobi: tl.tensor,
     weights: tl.tensor,
@@ -78,7 +81,7 @@ def _sweep(
     index, inside, first = places(ny * nx, block)
     real, imaginary = load(rhs, first + index, inside)
     if guess is not None:
-        a, b = _product(offsets, coefficients, guess + 2 * first, index, inside, ny, nx, planes)
+        a, b = _product(neighbour_rows, steps, coefficients, guess + 2 * first, index, inside, ny, nx, planes)
         real, imaginary = real - a, imaginary - b
     a, b = load(jacobi, index, inside)
     real, imaginary = times(real, imaginary, a, b)
@@ -92,7 +95,7 @@ def _sweep(
 
 
 def apply(
-    offsets: torch.Tensor,
+    neighbours: tuple[torch.Tensor, ...],
     coefficients: torch.Tensor,
     fields: torch.Tensor,
     sign: int,
@@ -100,25 +103,35 @@ def apply(
     dtype: torch.dtype,
 ) -> torch.Tensor:
     """``base + sign * A @ fields``."""
-    (count, ny, nx), out = fields.shape, fields.new_empty(fields.shape, dtype=dtype)
+    count, ny, nx = len(fields), len(neighbours[0]), fields.shape[-1]
+    out = fields.new_empty(fields.shape, dtype=dtype)
     arrays = parts(coefficients), parts(fields), float(sign), None if base is None else parts(base), parts(out)
     with torch.cuda.device_of(out):
-        _apply[triton.cdiv(ny * nx, BLOCK), count](offsets, *arrays, ny, nx, len(offsets), BLOCK)
+        _apply[triton.cdiv(ny * nx, BLOCK), count](*neighbours, *arrays, ny, nx, len(coefficients), BLOCK)
     return out
 
 
 def sweep(
-    offsets: torch.Tensor,
+    neighbours: tuple[torch.Tensor, ...],
     coefficients: torch.Tensor,
-    steps: tuple[torch.Tensor, torch.Tensor, torch.Tensor],
+    factors: tuple[torch.Tensor, torch.Tensor, torch.Tensor],
     rhs: torch.Tensor,
     guess: torch.Tensor | None,
 ) -> torch.Tensor:
-    """One sweep from `guess`, or from zero. `steps` are a smoother's jacobi, this sweep's weights, and weight_rows."""
-    (count, ny, nx), out, (jacobi, weights, rows) = rhs.shape, rhs.new_empty(rhs.shape), steps
+    """One sweep from `guess`, or from zero. `factors` are a smoother's jacobi, these weights, and weight_rows."""
+    (count, ny, nx), out, (jacobi, weights, rows) = rhs.shape, rhs.new_empty(rhs.shape), factors
     fields = parts(rhs), None if guess is None else parts(guess), parts(out)
     with torch.cuda.device_of(out):
         _sweep[triton.cdiv(ny * nx, BLOCK), count](
-            offsets, parts(coefficients), parts(jacobi), parts(weights), rows, *fields, ny, nx, len(offsets), BLOCK
+            *neighbours,
+            parts(coefficients),
+            parts(jacobi),
+            parts(weights),
+            rows,
+            *fields,
+            ny,
+            nx,
+            len(coefficients),
+            BLOCK,
         )
     return out
