@@ -9,8 +9,7 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from neuralhelm.linalg.dispatch import plain_forms
-from neuralhelm.linalg.dissection import Dissection
-from neuralhelm.linalg.dissection.solver import _form_for
+from neuralhelm.linalg.dissection import Dissection, bytes_to_factor, factor_cost
 from neuralhelm.linalg.stencil import FIVE_POINTS, Stencil
 from neuralhelm.support import memory
 
@@ -37,9 +36,9 @@ def noise(rng, *shape):
 def closed(offsets, coefficients, periodic=(False, False)):
     """The stencil with nothing reaching past the edges of an axis that is not periodic."""
     for offset, plane in zip(offsets, coefficients, strict=True):
-        for step, lines, wraps in zip(offset, (plane, plane.T), periodic, strict=True):
+        for axis, (step, wraps) in enumerate(zip(offset, periodic, strict=True)):
             if step and not wraps:
-                lines[slice(-step, None) if step > 0 else slice(-step)] = 0
+                plane.movedim(axis, 0)[slice(-step, None) if step > 0 else slice(-step)] = 0
     return Stencil(tuple(offsets), coefficients)
 
 
@@ -82,7 +81,18 @@ def test_agrees_with_a_dense_solve(form, seed):
     rng = np.random.default_rng(seed)
     shape = tuple(int(rng.integers(1, rng.choice([5, 12, 26]))) for _ in range(2))
     reach, periodic = rng.choice([0, 1, 1, 1, 2, 3, 4], 2).tolist(), rng.random(2) < 0.4
-    symmetric = bool(seed % 2)
+    check_against_a_dense_solve(rng, shape, reach, periodic, symmetric=bool(seed % 2))
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_volumes_agree_with_a_dense_solve(form, seed):
+    rng = np.random.default_rng(seed)
+    shape = tuple(int(rng.integers(1, rng.choice([4, 9, 13]))) for _ in range(3)) if seed > 1 else (1, 1, 1)
+    reach, periodic = rng.choice([0, 1, 1, 1, 1, 2, 3, 4], 3).tolist(), rng.random(3) < 0.3
+    check_against_a_dense_solve(rng, shape, reach, periodic, symmetric=bool(seed % 2))
+
+
+def check_against_a_dense_solve(rng, shape, reach, periodic, symmetric):
     stencil = random_stencil(rng, shape, reach, periodic, symmetric)
     b = noise(rng, rng.choice([1, 2, 5, 8, 9, 19]), *shape)
     factors, matrix = Dissection(stencil, symmetric=symmetric), stencil.to_csr().toarray()
@@ -103,6 +113,10 @@ def test_agrees_with_a_dense_solve(form, seed):
         ((97, 131), (1, 1), (False, False)),
         ((64, 64), (1, 1), (True, True)),
         ((41, 53), (4, 2), (False, True)),
+        ((300,), (2,), (True,)),
+        ((13, 16, 15), (1, 1, 1), (False, False, False)),
+        ((9, 10, 11), (1, 1, 1), (True, True, True)),
+        ((3, 40, 14), (1, 4, 2), (False, True, False)),
     ],
 )
 def test_strips_and_larger_grids(form, shape, reach, periodic, symmetric):
@@ -204,7 +218,7 @@ def test_solves_from_several_threads_at_once(form, monkeypatch):
 
 
 def factor_bytes(stencil, *, symmetric, dtype=DOUBLE):
-    return _form_for(stencil, symmetric, dtype).peak_bytes()
+    return bytes_to_factor(stencil, symmetric=symmetric, dtype=dtype)
 
 
 def test_symmetry_halves_the_memory():
@@ -228,3 +242,15 @@ def test_a_job_too_large_is_refused(form, monkeypatch):
     monkeypatch.setattr(memory, "available_bytes", lambda device: needed - 1)
     with pytest.raises(MemoryError, match="Factoring"):
         Dissection(stencil, symmetric=True)
+
+
+@pytest.mark.parametrize("on_cpu", [False, True])
+def test_the_cost_of_a_huge_grid_follows_the_known_powers(on_cpu):
+    """On n^3 nodes, nested dissection stores a multiple of n^4 numbers and multiplies a multiple of n^6."""
+    half, whole = (
+        factor_cost((side,) * 3, (1,) * 3, (False,) * 3, symmetric=True, dtype=DOUBLE, on_cpu=on_cpu)
+        for side in (511, 1023)
+    )
+    assert whole.peak_bytes > whole.stored_bytes > 8 * 1023**4
+    assert whole.stored_bytes / half.stored_bytes == pytest.approx(16, rel=0.05)
+    assert whole.multiplications / half.multiplications == pytest.approx(64, rel=0.05)

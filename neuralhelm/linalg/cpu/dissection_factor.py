@@ -57,7 +57,7 @@ def _add_stencil(
     fronts: np.ndarray, box: Any, kind: Any, nodes: np.ndarray, neighbours: np.ndarray, coefficients: np.ndarray
 ) -> None:
     """Start a front from the entries of the matrix in the rows and columns of its cut."""
-    planes, ny, nx = coefficients.shape
+    planes, grid_size = coefficients.shape
     for side in range(len(fronts)):
         front = side * fronts.shape[1] + box.front
         for at in range(front, front + front_length(kind.size), LANES):
@@ -69,7 +69,7 @@ def _add_stencil(
                 if j >= i:
                     node = box.origin + read(nodes, kind.first_node + (j if side else i))
                     at = row + _column(j, LANES)
-                    write(fronts, at, read(fronts, at) + read(coefficients, plane * ny * nx + node))
+                    write(fronts, at, read(fronts, at) + read(coefficients, plane * grid_size + node))
 
 
 @kernel

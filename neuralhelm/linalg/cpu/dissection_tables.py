@@ -38,15 +38,19 @@ def front_length(size: Any) -> Any:
 
 
 @kernel
-def _locate(rectangles: np.ndarray, kind: int, y: int, x: int) -> int:
-    """The place of a node in the front of a kind of box, or -1."""
+def _locate(blocks: np.ndarray, kind: int, periods: np.ndarray, node: np.ndarray) -> int:
+    """The place of a node in the front of a kind of box, or -1. `node` is wrapped around the box's periods."""
+    for axis in range(len(node)):
+        node[axis] = _wrap(node[axis], periods[kind, axis])
     before = 0
-    for part in range(rectangles.shape[1]):
-        down, across = y - rectangles[kind, part, 0], x - rectangles[kind, part, 1]
-        height, width = rectangles[kind, part, 2], rectangles[kind, part, 3]
-        if 0 <= down < height and 0 <= across < width:
-            return before + down * width + across
-        before += height * width
+    for block in range(blocks.shape[1]):
+        place, count, inside = 0, 1, True
+        for axis in range(len(node)):
+            step, size = node[axis] - blocks[kind, block, 0, axis], blocks[kind, block, 1, axis]
+            place, count, inside = place * size + step, count * size, inside & (step >= 0) & (step < size)
+        if inside:
+            return before + place
+        before += count
     return -1
 
 
@@ -56,13 +60,31 @@ def _wrap(coordinate: int, period: int) -> int:
 
 
 @kernel
+def _nodes_of(blocks: np.ndarray) -> np.ndarray:
+    """The coordinates of the nodes of some blocks, in C order within each, as (place, axis)."""
+    dimensions, counts = blocks.shape[2], np.ones(len(blocks), np.intp)
+    for block in range(len(blocks)):
+        for axis in range(dimensions):
+            counts[block] *= blocks[block, 1, axis]
+    nodes, place = np.empty((counts.sum(), dimensions), np.intp), 0
+    for block in range(len(blocks)):
+        for index in range(counts[block]):
+            rest = index
+            for axis in range(dimensions - 1, -1, -1):
+                rest, step = divmod(rest, blocks[block, 1, axis])
+                nodes[place, axis] = blocks[block, 0, axis] + step
+            place += 1
+    return nodes
+
+
+@kernel
 def fill_tables(
-    ny: int,
-    nx: int,
+    shape: np.ndarray,
     offsets: np.ndarray,
     corners: np.ndarray,
     periods: np.ndarray,
-    rectangles: np.ndarray,
+    blocks: np.ndarray,
+    cut_sizes: np.ndarray,
     children: np.ndarray,
     shifts: np.ndarray,
     nodes: np.ndarray,
@@ -71,27 +93,28 @@ def fill_tables(
 ) -> None:
     """Fill the last three, one kind of box after another. Coordinates count from a box's first node."""
     node = cut_node = lift = 0
-    for kind in range(len(rectangles)):
-        top, left, period_y, period_x = corners[kind, 0], corners[kind, 1], periods[kind, 0], periods[kind, 1]
-        for part in range(rectangles.shape[1]):
-            first_y, first_x = rectangles[kind, part, 0], rectangles[kind, part, 1]
-            for y in range(first_y, first_y + rectangles[kind, part, 2]):
-                for x in range(first_x, first_x + rectangles[kind, part, 3]):
-                    nodes[node] = (_wrap(top + y, ny) - top) * nx + _wrap(left + x, nx) - left
-                    node += 1
-                    if part == 0:
-                        for side in range(2):
-                            for plane in range(len(offsets)):
-                                to_y = _wrap(y + (1 - 2 * side) * offsets[plane, 0], period_y)
-                                to_x = _wrap(x + (1 - 2 * side) * offsets[plane, 1], period_x)
-                                neighbours[cut_node, side, plane] = _locate(rectangles, kind, to_y, to_x)
-                        cut_node += 1
+    target = np.empty(len(shape), np.intp)
+    for kind in range(len(blocks)):
+        front = _nodes_of(blocks[kind])
+        for place in range(len(front)):
+            index = 0
+            for axis in range(len(shape)):
+                corner = corners[kind, axis]
+                index = index * shape[axis] + _wrap(corner + front[place, axis], shape[axis]) - corner
+            nodes[node] = index
+            node += 1
+        for place in range(cut_sizes[kind]):
+            for side in range(2):
+                for plane in range(len(offsets)):
+                    for axis in range(len(shape)):
+                        target[axis] = front[place, axis] + (1 - 2 * side) * offsets[plane, axis]
+                    neighbours[cut_node, side, plane] = _locate(blocks, kind, periods, target)
+            cut_node += 1
         for which in range(2):
-            child = children[kind, which]
-            for part in range(1, rectangles.shape[1] if child >= 0 else 0):
-                first_y = rectangles[child, part, 0] + shifts[kind, which, 0]
-                first_x = rectangles[child, part, 1] + shifts[kind, which, 1]
-                for y in range(first_y, first_y + rectangles[child, part, 2]):
-                    for x in range(first_x, first_x + rectangles[child, part, 3]):
-                        lifts[lift] = _locate(rectangles, kind, _wrap(y, period_y), _wrap(x, period_x))
-                        lift += 1
+            if children[kind, which] >= 0:
+                ring = _nodes_of(blocks[children[kind, which], 1:])
+                for place in range(len(ring)):
+                    for axis in range(len(shape)):
+                        target[axis] = ring[place, axis] + shifts[kind, which, axis]
+                    lifts[lift] = _locate(blocks, kind, periods, target)
+                    lift += 1

@@ -10,8 +10,10 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from neuralhelm.linalg.dissection.cost import FactorCost
+from neuralhelm.linalg.dissection.outline import Level, Outline
 from neuralhelm.linalg.dissection.pivots import PivotLimits
-from neuralhelm.linalg.dissection.plan import Level, Plan
+from neuralhelm.linalg.dissection.plan import Plan, plan_bytes
 from neuralhelm.support.precision import single_precision
 
 
@@ -27,19 +29,21 @@ class BatchedForm:
 
     fields_per_pass = sys.maxsize
 
-    def __init__(self, plan: Plan, dtype: torch.dtype, device: torch.device) -> None:
-        self.plan, self.dtype, self.device = plan, dtype, device
+    def __init__(self, outline: Outline, dtype: torch.dtype, device: torch.device) -> None:
+        self.outline, self.dtype, self.device = outline, dtype, device
 
-    def peak_bytes(self) -> int:
-        sizes = [(level.boxes, *_padded_sizes(self.plan, level)) for level in self.plan.levels]
+    def cost(self) -> FactorCost:
+        sizes = [(level.boxes, *_padded_sizes(self.outline, level)) for level in self.outline.levels]
         stored = sum(2 * boxes * cut * (cut + ring) for boxes, cut, ring in sizes)
         # The updates that enter a level, their indices, its fronts and the updates that leave.
         working = 4 * max(boxes * (cut + ring) ** 2 for boxes, cut, ring in sizes)
-        return stored * self.dtype.itemsize + working * torch.complex128.itemsize
+        stored = stored * self.dtype.itemsize + plan_bytes(self.outline)
+        products = sum(float(boxes) * cut * (4 / 3 * cut**2 + cut * ring + ring**2) for boxes, cut, ring in sizes)
+        return FactorCost(stored + working * torch.complex128.itemsize, stored, products)
 
-    def steps(self) -> list["BatchedStep"]:
-        levels = zip(self.plan.levels, self.plan.boxes(), strict=True)
-        return [BatchedStep(self.plan, level, *boxes, self.dtype, self.device) for level, boxes in levels]
+    def steps(self, plan: Plan) -> list["BatchedStep"]:
+        levels = zip(self.outline.levels, self.outline.boxes(), strict=True)
+        return [BatchedStep(self, plan, level, *boxes) for level, boxes in levels]
 
     def interleave(self, b: torch.Tensor) -> torch.Tensor:
         return b.flatten(1).T.to(self.dtype, copy=True, memory_format=torch.contiguous_format)
@@ -51,16 +55,15 @@ class BatchedForm:
 class BatchedStep:
     """One level. Updates are (box, ring, ring), and rings are (box, ring, field)."""
 
-    def __init__(
-        self, plan: Plan, level: Level, kinds: np.ndarray, origins: np.ndarray, dtype: torch.dtype, device: torch.device
-    ) -> None:
-        self._plan, self._level, self._dtype, self._device = plan, level, dtype, device
-        self._cut, self._ring = _padded_sizes(plan, level)
+    def __init__(self, form: BatchedForm, plan: Plan, level: Level, kinds: np.ndarray, origins: np.ndarray) -> None:
+        self._outline = outline = form.outline
+        self._plan, self._level, self._dtype, self._device = plan, level, form.dtype, form.device
+        self._cut, self._ring = _padded_sizes(outline, level)
         self._kinds, self._origins = self._upload(kinds - level.kinds.start), self._upload(origins)[:, None]
-        nodes, real = _rows(plan.nodes, plan.first_node[level.kinds], plan.cut_sizes[level.kinds])
+        nodes, real = _rows(plan.nodes, plan.first_node[level.kinds], outline.cut_sizes[level.kinds])
         self._nodes, self._real = self._origins + self._per_box(nodes), self._per_box(real)
-        children = plan.children[level.kinds, : level.children]
-        lifts, _ = _rows(plan.lifts, plan.first_lift[level.kinds, : level.children], plan.ring_sizes[children])
+        children = outline.children[level.kinds, : level.children]
+        lifts, _ = _rows(plan.lifts, plan.first_lift[level.kinds, : level.children], outline.ring_sizes[children])
         self._lifts = self._per_box(self._padded_places(lifts)).long()
 
     def eliminate(self, coefficients: torch.Tensor, updates: torch.Tensor | None, limits: PivotLimits) -> torch.Tensor:
@@ -104,14 +107,15 @@ class BatchedStep:
         x[self._nodes] = torch.where(self._real[:, :, None], values, values[:, :1])
 
     def _assemble(self, coefficients: torch.Tensor, updates: torch.Tensor | None, scale: float) -> torch.Tensor:
-        plan, kinds, size = self._plan, self._level.kinds, self._cut + self._ring
-        neighbours, real = _rows(plan.neighbours, plan.first_cut[kinds], plan.cut_sizes[kinds])
+        outline, plan, kinds, size = self._outline, self._plan, self._level.kinds, self._cut + self._ring
+        neighbours, real = _rows(plan.neighbours, plan.first_cut[kinds], outline.cut_sizes[kinds])
         own, behind = np.arange(self._cut)[:, None, None], np.array([[False], [True]])
         # An entry belongs to the earlier of its two nodes: to its row if the other is ahead, else to its column.
         wanted = real[:, :, None, None] & (neighbours >= own + behind)
         rows = np.where(wanted, np.where(behind, neighbours, own), 0)
         columns = np.where(wanted, np.where(behind, own, neighbours), 0)
-        sources = plan.nodes[plan.first_node[kinds, None, None, None] + rows] + np.arange(len(coefficients)) * plan.size
+        planes = np.arange(len(coefficients)) * outline.size
+        sources = plan.nodes[plan.first_node[kinds, None, None, None] + rows] + planes
         values = coefficients.take(self._origins + self._per_box(sources)) * self._per_box(wanted)
         front = coefficients.new_zeros(len(values), size * size)
         front.scatter_add_(1, self._per_box(self._padded_places(rows) * size + self._padded_places(columns)), values)
@@ -124,7 +128,7 @@ class BatchedStep:
         return front.view(-1, size, size)
 
     def _padded_places(self, places: np.ndarray) -> np.ndarray:
-        cut = self._plan.cut_sizes[self._level.kinds].reshape(-1, *[1] * (places.ndim - 1))
+        cut = self._outline.cut_sizes[self._level.kinds].reshape(-1, *[1] * (places.ndim - 1))
         return np.where(places < cut, places, places - cut + self._cut)
 
     def _lift_index(self, x: torch.Tensor) -> torch.Tensor:
@@ -137,8 +141,8 @@ class BatchedStep:
         return torch.from_numpy(table).to(self._device, non_blocking=True)
 
 
-def _padded_sizes(plan: Plan, level: Level) -> tuple[int, int]:
-    return int(plan.cut_sizes[level.kinds].max()), int(plan.ring_sizes[level.kinds].max())
+def _padded_sizes(outline: Outline, level: Level) -> tuple[int, int]:
+    return int(outline.cut_sizes[level.kinds].max()), int(outline.ring_sizes[level.kinds].max())
 
 
 def _rows(table: np.ndarray, starts: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -12,8 +12,10 @@ from neuralhelm.linalg.cpu.dissection_tables import BOX
 from neuralhelm.linalg.cpu.runtime import in_parallel
 from neuralhelm.linalg.cpu.simd import LANES
 from neuralhelm.linalg.dispatch import as_array
+from neuralhelm.linalg.dissection.cost import FactorCost
+from neuralhelm.linalg.dissection.outline import Outline
 from neuralhelm.linalg.dissection.pivots import PivotLimits
-from neuralhelm.linalg.dissection.plan import Plan
+from neuralhelm.linalg.dissection.plan import Plan, plan_bytes
 from neuralhelm.linalg.dissection.schedule import Schedule, Stage
 from neuralhelm.support.memory import empty
 
@@ -36,26 +38,29 @@ class FusedForm:
 
     fields_per_pass = LANES
 
-    def __init__(self, plan: Plan, dtype: torch.dtype, symmetric: bool) -> None:
-        self.plan, self.dtype, self.sides = plan, dtype, 1 if symmetric else 2
-        self.schedule = Schedule(plan, torch.get_num_threads())
+    def __init__(self, outline: Outline, dtype: torch.dtype, symmetric: bool) -> None:
+        self.outline, self.dtype, self.sides = outline, dtype, 1 if symmetric else 2
+        self.schedule = Schedule(outline, torch.get_num_threads())
 
-    def peak_bytes(self) -> int:
-        schedule = self.schedule
-        side = schedule.entries * self.dtype.itemsize + schedule.fronts.length * torch.complex128.itemsize
-        return self.sides * side + schedule.box_count * BOX.itemsize + self.plan.size * np.int32().itemsize
+    def cost(self) -> FactorCost:
+        outline, schedule = self.outline, self.schedule
+        tables = plan_bytes(outline) + schedule.box_count * BOX.itemsize + outline.size * np.int32().itemsize
+        stored = self.sides * schedule.entries * self.dtype.itemsize + tables
+        working = self.sides * schedule.fronts.length * torch.complex128.itemsize
+        cubes = outline.front_sizes.astype(float) ** 3 - outline.ring_sizes.astype(float) ** 3
+        return FactorCost(stored + working, stored, self.sides * float((outline.counts * cubes).sum()) / 6)
 
-    def steps(self) -> list["FusedStep"]:
-        kinds, boxes, stages = self.schedule.tables()
-        tables = _Tables(kinds, boxes, self.plan.nodes, self.plan.lifts, np.empty(self.plan.size, np.int32))
+    def steps(self, plan: Plan) -> list["FusedStep"]:
+        kinds, boxes, stages = self.schedule.tables(plan)
+        tables = _Tables(kinds, boxes, plan.nodes, plan.lifts, np.empty(self.outline.size, np.int32))
         # Solves read whole packs, and so a little past either end.
         factors = empty((self.sides, self.schedule.entries + 2 * LANES), self.dtype).numpy()
         factors[:, :LANES] = factors[:, -LANES:] = 0
         boxes["first_entry"] += LANES
-        return [FusedStep(self, stage, tables, factors) for stage in stages]
+        return [FusedStep(self, plan, stage, tables, factors) for stage in stages]
 
     def interleave(self, b: torch.Tensor) -> torch.Tensor:
-        fields = empty((self.plan.size, 1 if len(b) == 1 else LANES), self.dtype)
+        fields = empty((self.outline.size, 1 if len(b) == 1 else LANES), self.dtype)
         _copy(as_array(b).reshape(len(b), -1), fields.numpy(), to_rows=False)
         return fields
 
@@ -76,8 +81,8 @@ def _copy(rows: np.ndarray, columns: np.ndarray, *, to_rows: bool) -> None:
 class FusedStep:
     """One stage. Updates and rings stay in one workspace, which the first step makes and the others hand on."""
 
-    def __init__(self, form: FusedForm, stage: Stage, tables: _Tables, factors: np.ndarray) -> None:
-        self._form, self._stage, self._tables, self._factors = form, stage, tables, factors
+    def __init__(self, form: FusedForm, plan: Plan, stage: Stage, tables: _Tables, factors: np.ndarray) -> None:
+        self._form, self._plan, self._stage, self._tables, self._factors = form, plan, stage, tables, factors
 
     def eliminate(self, coefficients: torch.Tensor, updates: np.ndarray | None, limits: PivotLimits) -> np.ndarray:
         form = self._form
@@ -88,7 +93,8 @@ class FusedStep:
             self._factors if self._factors.dtype == dtype else np.empty((0, 0), dtype)
             for dtype in (np.complex64, np.complex128)
         )
-        inputs = form.plan.neighbours, as_array(coefficients), (*limits,), int(form.plan.front_sizes.max())
+        planes = as_array(coefficients).reshape(len(coefficients), -1)
+        inputs = self._plan.neighbours, planes, (*limits,), int(form.outline.front_sizes.max())
         self._run(eliminate_boxes, *inputs, updates, *factors, work_per_entry=_WORK_PER_ENTRY)
         return updates
 

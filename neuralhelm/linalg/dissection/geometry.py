@@ -2,13 +2,17 @@
 
 A box is eliminated through its *front*: its *cut*, the separator between its children (in a leaf, all of it), followed
 by its *ring*, the nodes around it, which belong to the cuts of larger boxes. All boxes of a level are cut along one
-axis. They differ only by a node in size and in the edges of the grid they touch, so a level has at most 16 *kinds*.
+axis. They differ only by a node in size and in the edges of the grid they touch, so a level has few *kinds*: at most
+16 in two dimensions, and 64 in three.
 """
 
+import math
 from typing import NamedTuple
 
-# Smaller leaves save a little storage, but cost more in overhead than they save in arithmetic.
-_LEAF_NODES = 12
+import numpy as np
+
+# By dimension. Smaller leaves save a little storage, but cost more in overhead than they save in arithmetic.
+_LEAF_NODES = {1: 12, 2: 12, 3: 36}
 
 
 class Span(NamedTuple):
@@ -57,51 +61,62 @@ class CutAxis(NamedTuple):
         return Cut(low, reach, ((0, first), (low + reach, second)))
 
 
+Box = tuple[Span, ...]
+
+
 class BoxKind(NamedTuple):
-    """A shape of box. All pairs are (y, x), and count from the box's first node."""
+    """A shape of box, and how it is cut. A leaf's cut is the whole of its first axis."""
 
-    corner: tuple[int, int]  # where in the grid such a box could be
-    period: tuple[int, int]
-    rectangles: tuple[int, ...]  # (y, x, height, width) of the cut, then of the four sides of the ring
+    spans: Box
+    along: int
+    cut: Cut
     children: tuple[int, ...]  # two kinds, with -1 for none
-    shifts: tuple[int, ...]  # (y, x) of each child
 
 
-def dissect(axes: tuple[CutAxis, CutAxis]) -> list[list[BoxKind]]:
+def dissect(axes: tuple[CutAxis, ...]) -> list[list[BoxKind]]:
     """The kinds of each level, from the whole grid down. They are numbered in this order."""
     levels: list[list[BoxKind]] = []
-    boxes, count = [(axes[0].whole(), axes[1].whole())], 0
-    while boxes:
+    boxes, count = [tuple(axis.whole() for axis in axes)], 0
+    while True:
         count += len(boxes)
         along = _axis_to_cut(axes, boxes)
-        cuts = {} if along is None else {span: axes[along].cut(span) for span in {box[along] for box in boxes}}
-        numbers: dict[tuple[Span, Span], int] = {}
+        if along is None:
+            return [*levels, [BoxKind(box, 0, Cut(0, box[0].size, ()), (-1, -1)) for box in boxes]]
+        cuts = {span: axes[along].cut(span) for span in {box[along] for box in boxes}}
+        numbers: dict[Box, int] = {}
         levels.append([])
-        for y, x in boxes:
-            separator, children, shifts = (0, 0, y.size, x.size), [-1, -1], [0, 0, 0, 0]
-            if along is not None:
-                start, size, parts = cuts[x if along else y]
-                separator = (0, start, y.size, size) if along else (start, 0, size, x.size)
-                for which, (shift, part) in enumerate(parts):
-                    children[which] = numbers.setdefault((y, part) if along else (part, x), count + len(numbers))
-                    shifts[2 * which + along] = shift
-            rectangles = separator + _ring(y, x)
-            levels[-1].append(BoxKind((y.start, x.start), (y.period, x.period), rectangles, (*children,), (*shifts,)))
+        for box in boxes:
+            cut, children = cuts[box[along]], [-1, -1]
+            for which, (_, part) in enumerate(cut.children):
+                children[which] = numbers.setdefault((*box[:along], part, *box[along + 1 :]), count + len(numbers))
+            levels[-1].append(BoxKind(box, along, cut, (*children,)))
         boxes = list(numbers)
-    return levels
 
 
-def _axis_to_cut(axes: tuple[CutAxis, CutAxis], boxes: list[tuple[Span, Span]]) -> int | None:
-    """The longer axis, or None for leaves."""
-    if max(y.size * x.size for y, x in boxes) <= _LEAF_NODES:
+def _axis_to_cut(axes: tuple[CutAxis, ...], boxes: list[Box]) -> int | None:
+    """The longest axis, or None for leaves."""
+    spans = [sorted(set(each), key=lambda span: span.size) for each in zip(*boxes, strict=True)]
+    if math.prod(each[-1].size for each in spans) <= _LEAF_NODES[min(len(axes), 3)]:
         return None
-    shortest = [min(spans, key=lambda span: span.size) for spans in zip(*boxes, strict=True)]
-    possible = [along for along in (0, 1) if axes[along].can_cut(shortest[along])]
-    return max(possible, key=lambda along: axes[along].length(shortest[along]), default=None)
+    possible = [along for along, axis in enumerate(axes) if axis.can_cut(spans[along][0])]
+    return max(possible, key=lambda along: axes[along].length(spans[along][0]), default=None)
 
 
-def _ring(y: Span, x: Span) -> tuple[int, ...]:
-    width = x.before + x.size + x.after
-    top, bottom = (-y.before, -x.before, y.before, width), (y.size, -x.before, y.after, width)
-    left, right = (0, -x.before, y.size, x.before), (0, x.size, y.size, x.after)
-    return top + left + right + bottom
+def blocks_of(kinds: list[BoxKind]) -> np.ndarray:
+    """The blocks of nodes that make up each front, as (kind, block, first node or size, axis).
+
+    The cut comes first, then the ring's side before each axis, then those after in reverse. A side is as wide as the
+    ring along the later axes. Nodes count from the box's first.
+    """
+    spans = np.array([number for kind in kinds for span in kind.spans for number in span], np.intp)
+    _, size, before, after, _ = np.moveaxis(spans.reshape(len(kinds), -1, len(Span._fields)), 2, 0)
+    dimensions = size.shape[1]
+    blocks = np.zeros((len(kinds), 1 + 2 * dimensions, 2, dimensions), np.intp)
+    blocks[:, :, 1] = size[:, None]
+    blocks[np.arange(len(kinds)), 0, :, [kind.along for kind in kinds]] = [kind.cut[:2] for kind in kinds]
+    for axis in range(dimensions):
+        later = slice(axis + 1, None)
+        for side, first, thickness in ((1 + axis, -before, before), (-1 - axis, size, after)):
+            blocks[:, side, 0, axis], blocks[:, side, 1, axis] = first[:, axis], thickness[:, axis]
+            blocks[:, side, 0, later], blocks[:, side, 1, later] = -before[:, later], (before + size + after)[:, later]
+    return blocks

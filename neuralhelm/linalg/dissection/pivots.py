@@ -22,6 +22,6 @@ class PivotLimits(NamedTuple):
 
     @classmethod
     def of(cls, stencil: Stencil, dtype: torch.dtype) -> "PivotLimits":
-        step_y, step_x = (size // _SAMPLES_PER_AXIS + 1 for size in stencil.grid_shape)
-        scale = float(stencil.coefficients.detach()[:, ::step_y, ::step_x].abs().max()) or 1.0
+        samples = (slice(None, None, size // _SAMPLES_PER_AXIS + 1) for size in stencil.grid_shape)
+        scale = float(stencil.coefficients.detach()[(slice(None), *samples)].abs().max()) or 1.0
         return cls(scale, torch.finfo(dtype).eps ** 0.5, torch.finfo(torch.float64).eps * scale)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from neuralhelm.linalg.cpu.dissection_tables import BOX, KIND, front_length, padded
+from neuralhelm.linalg.dissection.outline import Outline
 from neuralhelm.linalg.dissection.plan import Plan, starts
 
 
@@ -27,23 +28,23 @@ class _Slots:
     subtree has its own stretch of both, with room for two siblings at any level.
     """
 
-    def __init__(self, plan: Plan, split: int, sizes: np.ndarray) -> None:
-        self._plan, self._split = plan, split
-        self._sizes = np.maximum.reduceat(sizes, [level.kinds.start for level in plan.levels]).tolist()
-        self._firsts = [0] * len(plan.levels)
+    def __init__(self, outline: Outline, split: int, sizes: np.ndarray) -> None:
+        self._outline, self._split = outline, split
+        self._sizes = np.maximum.reduceat(sizes, [level.kinds.start for level in outline.levels]).tolist()
+        self._firsts = [0] * len(outline.levels)
         self._strides, lengths = [0, 0], [0, 0]
-        for depth, (level, size) in enumerate(zip(plan.levels, self._sizes, strict=True)):
+        for depth, (level, size) in enumerate(zip(outline.levels, self._sizes, strict=True)):
             # At each higher level in the same part, an elder sibling may be waiting for its parent.
             self._firsts[depth] = sum(self._sizes[above] for above in range(depth - 2, split, -2))
             if depth >= split:
                 end = self._firsts[depth] + (size if depth == split else 2 * size)
                 self._strides[depth % 2] = max(self._strides[depth % 2], end)
-            length = level.boxes * size if depth < split else plan.levels[split].boxes * self._strides[depth % 2]
+            length = level.boxes * size if depth < split else outline.levels[split].boxes * self._strides[depth % 2]
             lengths[depth % 2] = max(lengths[depth % 2], length)
         self._odd_start, self.length = lengths[0], sum(lengths)
 
     def addresses(self, depth: int) -> np.ndarray:
-        levels, size = self._plan.levels, self._sizes[depth]
+        levels, size = self._outline.levels, self._sizes[depth]
         first, boxes, subtrees = depth % 2 * self._odd_start, levels[depth].boxes, levels[self._split].boxes
         if depth < self._split:
             return first + np.arange(boxes) * size
@@ -54,30 +55,30 @@ class _Slots:
 class Schedule:
     """`entries` counts one side of the factors; `fronts` and `vectors` are the workspaces for factoring and solving."""
 
-    def __init__(self, plan: Plan, threads: int) -> None:
-        self._plan = plan
+    def __init__(self, outline: Outline, threads: int) -> None:
+        self._outline = outline
         self._split = next(
-            depth for depth, level in enumerate(plan.levels) if level.boxes >= threads or not level.children
+            depth for depth, level in enumerate(outline.levels) if level.boxes >= threads or not level.children
         )
-        self.fronts = _Slots(plan, self._split, front_length(plan.front_sizes))
-        self.vectors = _Slots(plan, self._split, padded(plan.front_sizes))
+        self.fronts = _Slots(outline, self._split, front_length(outline.front_sizes))
+        self.vectors = _Slots(outline, self._split, padded(outline.front_sizes))
         # Row k of a cut is stored from its diagonal on.
-        self._entries = plan.cut_sizes * plan.front_sizes - plan.cut_sizes * (plan.cut_sizes - 1) // 2
+        self._entries = outline.cut_sizes * outline.front_sizes - outline.cut_sizes * (outline.cut_sizes - 1) // 2
         self._subtree_entries, self._subtree_boxes = self._entries.copy(), [1]
-        for level in reversed(plan.levels[:-1]):
-            children = plan.children[level.kinds, : level.children]
+        for level in reversed(outline.levels[:-1]):
+            children = outline.children[level.kinds, : level.children]
             self._subtree_entries[level.kinds] += self._subtree_entries[children].sum(1)
             self._subtree_boxes.insert(0, 1 + level.children * self._subtree_boxes[0])
         self.entries, self.box_count = int(self._subtree_entries[0]), self._subtree_boxes[0]
 
-    def tables(self) -> tuple[np.ndarray, np.ndarray, list[Stage]]:
+    def tables(self, plan: Plan) -> tuple[np.ndarray, np.ndarray, list[Stage]]:
         """A `KIND` for each kind, a `BOX` for each box with children first, and the stages from the top down."""
-        plan = self._plan
+        outline = self._outline
         kinds, boxes, stages = np.empty(len(self._entries), KIND), np.empty(self.box_count, BOX), []
-        kinds["cut"], kinds["size"], kinds["first_node"] = plan.cut_sizes, plan.front_sizes, plan.first_node
+        kinds["cut"], kinds["size"], kinds["first_node"] = outline.cut_sizes, outline.front_sizes, plan.first_node
         kinds["first_cut"], kinds["first_lift"] = plan.first_cut, plan.first_lift[:, 0]
         order = np.array([self.box_count - 1])
-        for depth, (level, (kind, origin)) in enumerate(zip(plan.levels, plan.boxes(), strict=True)):
+        for depth, (level, (kind, origin)) in enumerate(zip(outline.levels, outline.boxes(), strict=True)):
             boxes["kind"][order], boxes["origin"][order] = kind, origin
             boxes["front"][order], boxes["vector"][order] = self.fronts.addresses(depth), self.vectors.addresses(depth)
             if depth < self._split:
@@ -88,5 +89,5 @@ class Schedule:
             kinds["children"][level.kinds], kinds["between_children"][level.kinds] = level.children, between
             order = (order[:, None] - 1 - between * np.arange(level.children)[::-1]).ravel()
         boxes["first_entry"] = starts(self._entries[boxes["kind"]])
-        boxes["first_swap"] = starts(plan.cut_sizes[boxes["kind"]])
+        boxes["first_swap"] = starts(outline.cut_sizes[boxes["kind"]])
         return kinds, boxes, stages

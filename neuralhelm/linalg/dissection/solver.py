@@ -1,16 +1,19 @@
 """Factoring from the smallest boxes up, and solving up and down again."""
 
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 import torch
 
 from neuralhelm.linalg.dispatch import use_cpu_kernel
 from neuralhelm.linalg.dissection.batched import BatchedForm
+from neuralhelm.linalg.dissection.cost import FactorCost
 from neuralhelm.linalg.dissection.fused import FusedForm
+from neuralhelm.linalg.dissection.outline import Outline, outline_for
 from neuralhelm.linalg.dissection.pivots import PivotLimits
 from neuralhelm.linalg.dissection.plan import plan_for
 from neuralhelm.linalg.stencil import Stencil
-from neuralhelm.support.memory import empty, require_memory
+from neuralhelm.support.memory import CPU, empty, require_memory
 
 
 class Step(Protocol):
@@ -35,7 +38,7 @@ class Dissection:
     Parameters
     ----------
     stencil : Stencil
-        In complex128, with rows of comparable size.
+        Of any dimension, in complex128, with rows of comparable size.
     symmetric : bool
         A promise that the matrix equals its transpose, which on a CPU halves the work and the storage.
     dtype : torch.dtype
@@ -50,9 +53,9 @@ class Dissection:
 
     @torch.no_grad()
     def __init__(self, stencil: Stencil, *, symmetric: bool, dtype: torch.dtype = torch.complex128) -> None:
-        self._form, self._grid_shape = _form_for(stencil, symmetric, dtype), stencil.grid_shape
-        require_memory(self._form.peak_bytes(), "Factoring this matrix", stencil.coefficients.device)
-        self._steps: list[Step] = [*self._form.steps()]
+        self._form, self._grid_shape = _form_for_stencil(stencil, symmetric, dtype), stencil.grid_shape
+        require_memory(self._form.cost().peak_bytes, "Factoring this matrix", stencil.coefficients.device)
+        self._steps: list[Step] = [*self._form.steps(plan_for(self._form.outline, stencil.offsets))]
         coefficients, limits = stencil.coefficients.resolve_conj().contiguous(), PivotLimits.of(stencil, dtype)
         updates = None
         for step in reversed(self._steps):
@@ -60,7 +63,7 @@ class Dissection:
 
     @torch.no_grad()
     def solve(self, b: torch.Tensor, *, transposed: bool = False) -> torch.Tensor:
-        """Solve ``A x = b``, or ``A^T x = b``, for each field of `b`, of shape (k, ny, nx)."""
+        """Solve ``A x = b``, or ``A^T x = b``, for each field of `b`, of shape (k, *grid_shape)."""
         if b.shape[1:] != self._grid_shape or not b.is_complex():
             raise ValueError(
                 f"b must hold complex fields of shape {self._grid_shape}, not {b.dtype} of shape {(*b.shape,)}."
@@ -77,15 +80,41 @@ class Dissection:
         return x
 
 
+def factor_cost(
+    grid_shape: Sequence[int],
+    reach: Sequence[int],
+    periodic: Sequence[bool],
+    *,
+    symmetric: bool,
+    dtype: torch.dtype,
+    on_cpu: bool,
+) -> FactorCost:
+    """What a `Dissection` of a stencil with these properties would cost. It builds nothing of the grid's size.
+
+    Examples
+    --------
+    >>> cost = factor_cost((1000,) * 3, (1,) * 3, (False,) * 3, symmetric=True, dtype=torch.complex128, on_cpu=True)
+    >>> cost.peak_bytes > 1e14
+    True
+    """
+    fused = on_cpu and use_cpu_kernel(torch.empty(0, device=CPU))
+    return _form_for(outline_for(grid_shape, reach, periodic), symmetric, dtype, CPU, fused).cost()
+
+
 def bytes_to_factor(stencil: Stencil, *, symmetric: bool, dtype: torch.dtype) -> int:
     """The most memory that a `Dissection` of this stencil takes while it is made."""
-    return _form_for(stencil, symmetric, dtype).peak_bytes()
+    return _form_for_stencil(stencil, symmetric, dtype).cost().peak_bytes
 
 
-def _form_for(stencil: Stencil, symmetric: bool, dtype: torch.dtype) -> BatchedForm | FusedForm:
+def _form_for_stencil(stencil: Stencil, symmetric: bool, dtype: torch.dtype) -> BatchedForm | FusedForm:
+    outline, planes = outline_for(stencil.grid_shape, stencil.reach, stencil.periodic), stencil.coefficients
+    return _form_for(outline, symmetric, dtype, planes.device, use_cpu_kernel(planes))
+
+
+def _form_for(
+    outline: Outline, symmetric: bool, dtype: torch.dtype, device: torch.device, fused: bool
+) -> BatchedForm | FusedForm:
     """The two forms lay their factors out differently, so one choice serves all three primitives."""
     if dtype not in (torch.complex64, torch.complex128):
         raise ValueError(f"dtype must be torch.complex64 or torch.complex128, not {dtype}.")
-    if use_cpu_kernel(stencil.coefficients):
-        return FusedForm(plan_for(stencil), dtype, symmetric)
-    return BatchedForm(plan_for(stencil), dtype, stencil.coefficients.device)
+    return FusedForm(outline, dtype, symmetric) if fused else BatchedForm(outline, dtype, device)
