@@ -11,7 +11,7 @@ from neuralhelm.datasets import load_fresnel
 from neuralhelm.discretisation.boundaries import KINDS, SIDES
 from neuralhelm.discretisation.schemes import SCHEMES
 from neuralhelm.scattering.acquisition import Acquisition
-from neuralhelm.solvers.estimator import ARCHITECTURES
+from neuralhelm.solvers.choice import ARCHITECTURES
 
 MODEL_HELP = (
     "speeds as (z, x): .npy, .npz, .mat, .h5, .sgy, raw binary or a text table. FILE:NAME picks one of several arrays, "

@@ -169,6 +169,6 @@ def flux_planes(
     planes[0, 0] = diagonal
     if terms.scale is not None:
         own = _shifted(terms.scale)
-        for offset, plane in planes.items():
-            plane *= own * _shifted(terms.scale, offset)
+        for step, plane in planes.items():
+            plane *= own * _shifted(terms.scale, step)
     return planes

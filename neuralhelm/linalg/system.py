@@ -13,6 +13,7 @@ from neuralhelm.linalg.dispatch import as_array
 from neuralhelm.linalg.grid_finding import read_stencil
 from neuralhelm.linalg.stencil import Stencil
 from neuralhelm.linalg.vectors import power_of_two_near
+from neuralhelm.support.columns import Columns
 from neuralhelm.support.memory import require_memory
 
 
@@ -54,6 +55,10 @@ class System:
     @property
     def size(self) -> int:
         return math.prod(self.matrix.grid_shape)
+
+    def columns(self, data: Any, name: str) -> Columns:
+        """The user's argument `name`, which holds vectors for this matrix."""
+        return Columns.of(data, name, self.matrix.grid_shape)
 
     def scale_of_solutions(self, sizes: np.ndarray) -> np.ndarray:
         """What turns solutions with `matrix` into the user's, for right-hand sides that were divided by `sizes`."""

@@ -19,7 +19,7 @@ from neuralhelm.linalg.operator import InverseOperator
 from neuralhelm.linalg.stencil import Stencil
 from neuralhelm.linalg.system import System
 from neuralhelm.mgcfnn.problem import PaperMedium
-from neuralhelm.solvers.estimator import read_system
+from neuralhelm.solvers.systems import read_system
 from neuralhelm.support.memory import CPU
 
 

@@ -1,43 +1,33 @@
 """The estimator for the forward problem: validation, conversion and fitted state."""
 
 import dataclasses
-import numbers
 import warnings
-from functools import partial
 from typing import Any, Self
 
-import numpy as np
-import scipy.sparse
 import torch
 from scipy.linalg import LinAlgWarning
 from scipy.sparse.linalg import LinearOperator
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from neuralhelm.discretisation.assembly import Discretisation
 from neuralhelm.discretisation.problem import HelmholtzProblem
 from neuralhelm.learning.weights import WeightFile
 from neuralhelm.linalg.adjoint import solve_differentiably
-from neuralhelm.linalg.cpu.simd import LANES
 from neuralhelm.linalg.dispatch import is_tracked
 from neuralhelm.linalg.errors import ConvergenceError
 from neuralhelm.linalg.krylov import Ending
-from neuralhelm.linalg.system import System
-from neuralhelm.linalg.vectors import normalised, rescaled
-from neuralhelm.solvers.methods import Kind
+from neuralhelm.linalg.stencil import shape_in_words
+from neuralhelm.solvers.choice import Request, Workload
 from neuralhelm.solvers.networks import LEARNED_ARCHITECTURES, TWO_GRID, Network, load_weights, network_from
 from neuralhelm.solvers.result import SolveResult
-from neuralhelm.solvers.solver import Request, Solver, has_room_for_blocks
+from neuralhelm.solvers.solver import SINGULAR, Solver, Stopping
+from neuralhelm.solvers.systems import read_system
 from neuralhelm.support.columns import Columns
-from neuralhelm.support.devices import require_device
 from neuralhelm.support.files import PathLike
-from neuralhelm.support.inputs import require_choice, require_count
+from neuralhelm.support.inputs import require_choice
 from neuralhelm.support.memory import CPU, recycling
 from neuralhelm.support.progress import progress_bar, say
-
-ARCHITECTURES = ("auto", "exact", *LEARNED_ARCHITECTURES)
-
-_TRANSPOSES = "N", "T", "H"
-_SINGULAR = "The matrix is singular to working precision."
 
 
 class OutsideTrainingWarning(UserWarning):
@@ -99,6 +89,9 @@ class NeuralHelmholtzPreconditioner(BaseEstimator):
     """
 
     _solver: Solver
+    # The fitted problem's equation, if autograd can follow that back to a model. A copy has lost that history.
+    _followed: Discretisation | None = None
+    _has_lost_history = False
 
     def __init__(
         self,
@@ -150,27 +143,27 @@ class NeuralHelmholtzPreconditioner(BaseEstimator):
             del self._solver
         if y is not None:
             raise TypeError("fit takes only the matrix. Give grid_shape by name, and the right-hand side to solve.")
-        check_options(self)
-        architecture, weights = self.architecture, None
-        if self.weights is not None and self.weights != "shipped":
-            weights = load_weights(self.weights, architecture if architecture in LEARNED_ARCHITECTURES else None)
-            if architecture == "auto" and weights.architecture != TWO_GRID:
-                architecture = weights.architecture
-        request = Request(architecture, weights, self.device, int(self.fine_tune_steps), self.verbose)
-        followed = A.discretisation if isinstance(A, HelmholtzProblem) and A.discretisation.model.has_history else None
-        self._solver = Solver(read_system(A, grid_shape), request, followed)
+        self._stopping(None)
+        request = self._request()
+        self._solver = Solver(read_system(A, grid_shape), request)
+        has_history = isinstance(A, HelmholtzProblem) and A.discretisation.model.has_history
+        self._followed, self._has_lost_history = A.discretisation if has_history else None, False
         if self._solver.departures:
             warnings.warn(
-                f"The weights of {architecture} are not for this matrix: {'; '.join(self._solver.departures)}. "
+                f"The weights of {request.architecture} are not for this matrix: {'; '.join(self._solver.departures)}. "
                 'It may converge slowly or not at all. Use architecture="auto", or fine-tune with fine_tune_steps.',
                 OutsideTrainingWarning,
                 stacklevel=2,
             )
         if self._solver.is_singular:
-            warnings.warn(f"{_SINGULAR} Only a b in its range can be solved for.", LinAlgWarning, stacklevel=2)
+            warnings.warn(f"{SINGULAR} Only a b in its range can be solved for.", LinAlgWarning, stacklevel=2)
         if self.verbose:
             say(self._summary())
         return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        return state | {"_followed": None, "_has_lost_history": True} if self._followed else state
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_solver" in vars(self)
@@ -234,8 +227,8 @@ class NeuralHelmholtzPreconditioner(BaseEstimator):
         SingularMatrixError
             If the cycle stalls, and factoring then meets a zero pivot.
         """
-        followed = self._fitted.followed
-        if is_tracked(b if isinstance(b, torch.Tensor) else None) or (followed and followed.model.requires_grad):
+        follows_model = self._followed is not None and self._followed.model.requires_grad
+        if follows_model or is_tracked(b if isinstance(b, torch.Tensor) else None):
             return self._solve_differentiably(b, x0, rtol, trans)
         result = self.solve_with_info(b, x0=x0, rtol=rtol, trans=trans)
         if not result.converged:
@@ -244,80 +237,63 @@ class NeuralHelmholtzPreconditioner(BaseEstimator):
 
     def solve_with_info(self, b: Any, *, x0: Any = None, rtol: float | None = None, trans: str = "N") -> SolveResult:
         """Like `solve`, but return a `SolveResult`, whether or not the tolerance is met."""
-        solver = self._fitted
-        rtol, max_iter = self._limits(rtol)
-        require_choice(trans, "trans", _TRANSPOSES)
-        sources = Columns.of(b, "b", self.grid_shape_)
-        guesses = None if x0 is None else Columns.of(x0, "x0", self.grid_shape_)
-        if guesses and guesses.count != sources.count:
-            raise ValueError(f"x0 must have the shape of b, {sources.shape}; its shape is {guesses.shape}.")
-        if self.weights in (None, "shipped") and not self.fine_tune_steps and self.iteration == "krylov":
-            solver.prepare_for(sources.count)
-        if (
-            solver.kind is Kind.DISSECTION
-            and sources.count > 1
-            and has_room_for_blocks(solver.system.size, sources.count)
-        ):
-            sources = dataclasses.replace(sources, fewest_at_once=LANES)
+        solver, stopping = self._fitted, self._stopping(rtol)
+        sources, guesses, workload = self._prepare(b, x0, trans)
+        endings: list[Ending] = []
         histories: list[list[float]] = []
-        endings: set[Ending] = set()
-
-        def turn(fields: torch.Tensor) -> torch.Tensor:
-            return fields.conj_physical() if trans == "H" else fields
 
         def report(residual: float) -> None:
             bar.set_postfix(residual=f"{residual:.1e}", refresh=False)
             bar.update(0)
 
-        def solve_group(group: slice, device: torch.device) -> torch.Tensor:
-            rhs, sizes = normalised(turn(sources.read(group, device)), "b")
-            to_user, guess = solver.system.scale_of_solutions(sizes), None
-            if guesses:
-                guess, guess_sizes = normalised(turn(guesses.read(group, device)), "x0")
-                guess = rescaled(guess, guess_sizes / to_user)
-            outcome = solver.solve(
-                rhs,
-                guess,
-                transposed=trans != "N",
-                rtol=rtol,
-                max_iter=max_iter,
-                stationary=self.iteration == "stationary",
-                report=report,
-            )
-            solutions = turn(rescaled(outcome.x, to_user))
+        def solve_group(group: slice) -> torch.Tensor:
+            rhs, guess = _turned(sources.read(group), trans), _turned(guesses.read(group), trans) if guesses else None
+            outcome = solver.solve(rhs, stopping, transposed=trans != "N", x0=guess, report=report)
+            endings.extend(outcome.endings)
             histories.extend(outcome.histories)
-            endings.update(outcome.endings)
             bar.update(len(rhs))
-            return solutions
+            return _turned(outcome.x, trans)
 
         bar = progress_bar(total=sources.count, desc="Solving", unit="source", delay=0, verbose=self.verbose)
         with bar, recycling():
-            x = sources.gather(solver.where_it_fits(partial(solve_group, group)) for group in sources.groups())
-        return SolveResult.of(x, histories, rtol, _advice(solver, endings), Ending.CONVERGED_WITH_EVEN_ROWS in endings)
+            x = sources.map(solve_group, solver.group_size(workload))
+        return solver.summary(x, endings, histories, stopping)
 
     def _solve_differentiably(self, b: Any, x0: Any, rtol: float | None, trans: str) -> torch.Tensor:
-        require_choice(trans, "trans", _TRANSPOSES)
-        if self._fitted.lost_history:
+        solver, stopping, followed = self._fitted, self._stopping(rtol), self._followed
+        if self._has_lost_history:
             raise ValueError("This is a copy, which autograd cannot follow back to the model. Fit the problem again.")
-        twin, sources = self._frozen(), Columns.of(b, "b", self.grid_shape_)
-        guesses = [] if x0 is None else [Columns.of(x0, "x0", self.grid_shape_).values]
-        guesses = [guess.conj() if trans == "H" else guess for guess in guesses]
-        turn = torch.conj if trans == "H" else lambda fields: fields
+        sources, guesses, _ = self._prepare(b, x0, trans)
+        # The first guess is for the first solve alone, not for the adjoint's.
+        unused = [_turned(guesses.read(slice(None)), trans)] if guesses else []
 
         def solve(fields: torch.Tensor, *, transposed: bool) -> torch.Tensor:
-            # The first guess is for the first solve alone, not for the adjoint's.
-            return solve_fields(twin, fields, transposed=transposed, x0=guesses.pop() if guesses else None, rtol=rtol)
+            return solver.solutions(
+                fields, stopping=stopping, transposed=transposed, x0=unused.pop() if unused else None
+            )
 
-        followed = self._fitted.followed
-        if isinstance(b, torch.Tensor):
-            given = b.to_dense()
-        else:
-            given = torch.from_numpy(np.array(sources.values, complex)).to(followed.model.home if followed else CPU)
-        fields = given.to(torch.complex128).reshape(-1, sources.count).T.unflatten(1, self.grid_shape_)
+        given = b.to_dense() if isinstance(b, torch.Tensor) else None
+        fields = (
+            sources.read(slice(None)).to(followed.model.home if followed else CPU)
+            if given is None
+            else sources.as_fields(given)
+        )
         # Assembled afresh, so that each solve can have a backward pass of its own.
         matrix = followed.matrix() if followed else None
-        x = solve_differentiably(solve, matrix, turn(fields), transposed=trans != "N")
-        return turn(x).resolve_conj().flatten(1).T.reshape(sources.shape)
+        x = solve_differentiably(solve, matrix, _turned(fields, trans), transposed=trans != "N")
+        return sources.as_given(_turned(x, trans))
+
+    def _prepare(self, b: Any, x0: Any, trans: str) -> tuple[Columns, Columns | None, Workload]:
+        """Check the arguments of a solve, and let the solver choose again for so many right-hand sides."""
+        require_choice(trans, "trans", ("N", "T", "H"))
+        system = self._solver.system
+        sources, guesses = system.columns(b, "b"), None if x0 is None else system.columns(x0, "x0")
+        if guesses and guesses.count != sources.count:
+            raise ValueError(f"x0 must have the shape of b, {sources.shape}; its shape is {guesses.shape}.")
+        workload = Workload(sources.count, results_held=sources.count)
+        if self.weights in (None, "shipped") and not self.fine_tune_steps and self.iteration == "krylov":
+            self._solver.prepare_for(workload)
+        return sources, guesses, workload
 
     @property
     def _fitted(self) -> Solver:
@@ -329,66 +305,23 @@ class NeuralHelmholtzPreconditioner(BaseEstimator):
             raise AttributeError(f"There is no network, because the matrix is solved by {self.reason_}.")
         return self._fitted.weights
 
-    def _frozen(self) -> Self:
-        """A twin that a later `fit` leaves alone."""
-        twin = type(self)(**self.get_params())
-        twin._solver = self._fitted
-        return twin
-
     def _summary(self) -> str:
-        ny, nx = self.grid_shape_
-        return f"{self.architecture_} on {ny} x {nx} unknowns, by {self.reason_}"
+        return f"{self.architecture_} on {shape_in_words(self.grid_shape_)} unknowns, by {self.reason_}"
 
-    def _limits(self, rtol: float | None) -> tuple[float, int]:
-        rtol = self.rtol if rtol is None else rtol
-        if not isinstance(rtol, numbers.Real) or not 0 < rtol < 1:
-            raise ValueError(f"rtol must be a number between 0 and 1; got {rtol!r}.")
+    def _request(self) -> Request:
+        request = Request(self.architecture, self.device, None, self.fine_tune_steps, self.verbose)
+        if self.weights is None or self.weights == "shipped":
+            return request
+        weights = load_weights(self.weights, self.architecture if self.architecture in LEARNED_ARCHITECTURES else None)
+        is_named_by_file = self.architecture == "auto" and weights.architecture != TWO_GRID
+        architecture = weights.architecture if is_named_by_file else self.architecture
+        return dataclasses.replace(request, architecture=architecture, weights=weights)
+
+    def _stopping(self, rtol: float | None) -> Stopping:
         require_choice(self.iteration, "iteration", ("krylov", "stationary"))
-        return float(rtol), require_count(self.max_iter, "max_iter")
+        return Stopping(self.rtol if rtol is None else rtol, self.max_iter, self.iteration == "stationary")
 
 
-def check_options(precond: NeuralHelmholtzPreconditioner) -> None:
-    require_choice(precond.architecture, "architecture", ARCHITECTURES)
-    require_count(precond.fine_tune_steps, "fine_tune_steps", least=0)
-    precond._limits(None)
-    require_device(precond.device)
-
-
-@torch.no_grad()
-def solve_fields(
-    precond: NeuralHelmholtzPreconditioner,
-    fields: torch.Tensor,
-    *,
-    transposed: bool,
-    x0: Any = None,
-    rtol: float | None = None,
-) -> torch.Tensor:
-    """`solve` for fields (k, ny, nx), in the form that `solve_differentiably` takes."""
-    x = precond.solve(fields.flatten(1).T, x0=x0, rtol=rtol, trans="T" if transposed else "N")
-    return x.T.reshape(fields.shape).detach()
-
-
-def read_system(A: Any, grid_shape: Any) -> System:
-    if isinstance(A, HelmholtzProblem):
-        if grid_shape is not None and not np.array_equal(grid_shape, A.grid_shape):
-            raise ValueError(f"grid_shape is {grid_shape!r}, but the problem's is {A.grid_shape}. Leave it out.")
-        with torch.no_grad():
-            return System.from_stencil(A.stencil())
-    if not scipy.sparse.issparse(A):
-        raise TypeError(
-            f"A must be a SciPy sparse matrix or a HelmholtzProblem; got {type(A).__name__}. Wrap a model of speeds in "
-            "HelmholtzProblem, and a dense matrix in scipy.sparse.csr_array."
-        )
-    return System.from_sparse(A, grid_shape)
-
-
-def _advice(solver: Solver, endings: set[Ending]) -> str | None:
-    if endings <= {Ending.CONVERGED, Ending.CONVERGED_WITH_EVEN_ROWS}:
-        return None
-    if solver.is_singular:
-        return f"{_SINGULAR} Add absorption or a boundary that fixes the field."
-    if Ending.OUT_OF_ITERATIONS in endings:
-        return "Raise max_iter" + (', or use architecture="exact".' if solver.kind is Kind.LEARNED else ".")
-    if Ending.STALLED in endings and solver.kind is Kind.LEARNED:
-        return 'The iteration broke down on this matrix; use architecture="auto" or "exact".'
-    return "Rounding errors in this matrix allow no less. Raise rtol; if it is large already, A is nearly singular."
+def _turned(fields: torch.Tensor, trans: str) -> torch.Tensor:
+    """A solve with the conjugate transpose is one with the transpose, between two conjugations."""
+    return fields.conj_physical() if trans == "H" else fields

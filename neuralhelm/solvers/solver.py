@@ -1,97 +1,77 @@
-"""Solving with the quickest method that works, and moving on to the next when it does not."""
+"""The core: solving for fields with the quickest method that works, and moving on to the next when it does not."""
 
 import contextlib
 import math
+import numbers
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
 
-from neuralhelm.discretisation.assembly import Discretisation
-from neuralhelm.learning.weights import WeightFile
 from neuralhelm.linalg.equilibration import solve_in_both_scalings
+from neuralhelm.linalg.errors import ConvergenceError
 from neuralhelm.linalg.krylov import Ending, Outcome, solve_iteratively
 from neuralhelm.linalg.operator import InverseOperator
 from neuralhelm.linalg.stencil import Stencil
 from neuralhelm.linalg.system import System
+from neuralhelm.linalg.vectors import normalised, rescaled
+from neuralhelm.solvers.choice import Request, Workload, choose_device, choose_group_size, choose_method
 from neuralhelm.solvers.methods import Kind, Method, Repeated, UnsuitableError, build_exact, build_learned
 from neuralhelm.solvers.networks import TWO_GRID
-from neuralhelm.support.devices import OUT_OF_MEMORY, moved, where_it_fits
-from neuralhelm.support.memory import CPU, available_bytes, empty, recycling, require_memory
+from neuralhelm.solvers.result import SolveResult
+from neuralhelm.support.devices import OUT_OF_MEMORY, Result, moved, resolve_device, where_it_fits
+from neuralhelm.support.inputs import require_count
+from neuralhelm.support.memory import CPU, empty, recycling, require_memory
 
-Result = TypeVar("Result")
+SINGULAR = "The matrix is singular to working precision."
 
-# Up to this many unknowns, or this narrow, factoring costs no more than setting up the cycle.
-_SMALL, _NARROW = 200 * 200, 128
-# Up to this many unknowns, a GPU spends longer on launching its kernels than a CPU does on the work.
-_QUICKER_ON_CPU = 300 * 300
 # At this factor an iteration, 1e-7 is some thirty iterations away, which is about the price of factoring.
 _STALLED_RATE = 0.6
 # No method can be blamed for meeting the matrix's rounding level below this.
 _ACCURATE_ENOUGH = 1e-7
-# For each unknown: about what factors take, and what a solve with eight right-hand sides does.
-_FACTOR_BYTES, _BLOCK_BYTES = 1400, 1100
-
-
-def device_for(device: Any, size: int) -> Any:
-    """The user's `device`, unless that is "auto" and a CPU is quicker for this many unknowns."""
-    return "cpu" if device == "auto" and size <= _QUICKER_ON_CPU else device
-
-
-def is_worth_factoring(size: int, count: int, *, results_held: int) -> bool:
-    """Whether factors solve `count` right-hand sides sooner than the cycle, as measured on a CPU, and leave room."""
-    needed = size * (_FACTOR_BYTES + _BLOCK_BYTES + 16 * results_held)
-    return count >= 10 * (size / 1e6) ** 0.25 and needed < available_bytes()
-
-
-def has_room_for_blocks(size: int, count: int) -> bool:
-    """Whether factors can take several right-hand sides at once, which is quicker."""
-    return size <= _SMALL or size * (_BLOCK_BYTES + 16 * count) < available_bytes()
+_ONE_SOURCE = Workload()
 
 
 @dataclass(frozen=True)
-class Request:
-    """What the user asked for. Without `weights`, the shipped ones are used."""
+class Stopping:
+    """When a solve ends. With `stationary`, its steps are ``x += M (b - A x)`` and not a Krylov method's."""
 
-    architecture: str
-    weights: WeightFile | None
-    device: Any
-    fine_tune_steps: int = 0
-    verbose: bool = False
+    rtol: float = 1e-7
+    max_iter: int = 500
+    stationary: bool = False
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.rtol, numbers.Real) or not 0 < self.rtol < 1:
+            raise ValueError(f"rtol must be a number between 0 and 1; got {self.rtol!r}.")
+        require_count(self.max_iter, "max_iter")
 
 
 class Solver:
-    """One matrix and its current method. It may be shared by threads; a pickle holds only what rebuilds the method.
+    """One matrix and its current method. It may be shared by threads; a pickle holds only what rebuilds the method."""
 
-    `followed` is the matrix's equation, if autograd can follow that back to a model. A copy has `lost_history`.
-    """
+    has_network = False
 
-    followed: Discretisation | None = None
-    lost_history = has_network = False
-
-    def __init__(self, system: System, request: Request, followed: Discretisation | None = None) -> None:
-        self.followed = followed
+    def __init__(self, system: System, request: Request, workload: Workload = _ONE_SOURCE) -> None:
         self.system, self.weights, self.kind, self.reason = system, request.weights, Kind.LEARNED, ""
         self.is_singular, self._is_trusted = False, False
         self.departures: list[str] = []
-        self._learned = TWO_GRID if request.architecture in ("auto", "exact") else request.architecture
-        self._device = device_for(request.device, system.size)
         self._may_move_on = request.architecture in ("auto", "exact")
+        self._learned = TWO_GRID if self._may_move_on else request.architecture
+        self._device = choose_device(request.device, system.matrix)
         self._lock = threading.RLock()
         self._method: Method | None = None
-        self._choose(request)
+        self._set_up(request, workload)
 
     @property
     def architecture(self) -> str:
         return self._learned if self.kind is Kind.LEARNED else "exact"
 
     def __getstate__(self) -> dict[str, Any]:
-        lost = self.lost_history or self.followed is not None
-        return {**vars(self), "_lock": None, "_method": None, "followed": None, "lost_history": lost}
+        return {**vars(self), "_lock": None, "_method": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _lock=threading.RLock())
@@ -106,7 +86,80 @@ class Solver:
             assert self._method is not None
             return self._method
 
-    def where_it_fits(self, job: Callable[[torch.device], Result]) -> Result:
+    def prepare_for(self, workload: Workload) -> None:
+        """Factor the matrix, if that is now the choice for so many right-hand sides."""
+        with self._lock:
+            if self.kind is Kind.LEARNED and self._may_move_on and workload.sources > 1:
+                choice = choose_method(self.system.matrix, "auto", workload, on_cpu=self.method.device == CPU)
+                if choice.kind is not Kind.LEARNED:
+                    with contextlib.suppress(*OUT_OF_MEMORY):
+                        self._use_exact(*choice)
+
+    def group_size(self, workload: Workload) -> int:
+        """How many right-hand sides to give `solve` at once."""
+        return choose_group_size(self.kind, self.system.size, workload)
+
+    def solve(
+        self,
+        b: torch.Tensor,
+        stopping: Stopping,
+        *,
+        transposed: bool,
+        x0: torch.Tensor | None = None,
+        report: Callable[[float], None] | None = None,
+    ) -> Outcome:
+        """Solve for complex128 fields (k, *grid_shape), of any scale. The solutions come back on their device."""
+
+        def solve_on(device: torch.device) -> Outcome:
+            rhs, sizes = normalised(moved(b, device), "b")
+            to_user, guess = self.system.scale_of_solutions(sizes), None
+            if x0 is not None:
+                guess, guess_sizes = normalised(moved(x0, device), "x0")
+                guess = rescaled(guess, guess_sizes / to_user)
+            outcome = self._solve_until_done(rhs, guess, stopping, transposed, report)
+            return Outcome(moved(rescaled(outcome.x, to_user), b.device), outcome.endings, outcome.histories)
+
+        return self._where_it_fits(solve_on)
+
+    @torch.no_grad()
+    @recycling()
+    def solutions(
+        self, b: torch.Tensor, *, stopping: Stopping, transposed: bool, x0: torch.Tensor | None = None
+    ) -> torch.Tensor:
+        """The solutions for any number of fields, or else `ConvergenceError`."""
+        step, parts = self.group_size(Workload(len(b), len(b))), []
+        for group in (slice(first, first + step) for first in range(0, max(1, len(b)), step)):
+            guess = None if x0 is None else x0[group]
+            outcome = self.solve(b[group].resolve_conj().contiguous(), stopping, transposed=transposed, x0=guess)
+            if not (result := self.summary(None, outcome.endings, outcome.histories, stopping)).converged:
+                raise ConvergenceError(result.message)
+            parts.append(outcome.x)
+        return parts[0] if len(parts) == 1 else torch.cat(parts)
+
+    def summary(
+        self, x: Any, endings: Sequence[Ending], histories: list[list[float]], stopping: Stopping
+    ) -> SolveResult:
+        with_even_rows = Ending.CONVERGED_WITH_EVEN_ROWS in endings
+        return SolveResult.of(x, histories, float(stopping.rtol), self._advice(set(endings)), with_even_rows)
+
+    def operator(self) -> InverseOperator:
+        """An operator never changes once it is handed out, so the cycle has to prove itself first."""
+        with self._lock:
+            return self._where_it_fits(self._proven_operator)
+
+    def _proven_operator(self, device: torch.device) -> InverseOperator:
+        method, at_once = self.method, self.group_size(_ONE_SOURCE)
+        if self.architecture != TWO_GRID:
+            return InverseOperator(method.inverse, self.system, device, at_once)
+        twice = Method(Repeated(method), method.matrix, device)
+        if self._may_move_on and not self._is_trusted:
+            # A healthy cycle passes the short test. A slower one gets the chance to show that it stays on course.
+            self._is_trusted = self._probe(twice, 1e-4, 2) <= 1e-4 or self._probe(twice, 1e-7, 10) <= 1e-7
+            if not self._is_trusted and self._move_on(method, f"{self.kind.value} was too slow on a trial source"):
+                return self.operator()
+        return InverseOperator(twice.inverse, self.system, device, at_once)
+
+    def _where_it_fits(self, job: Callable[[torch.device], Result]) -> Result:
         """``job(device)`` for the method's device. Under "auto", the method moves to the CPU if a GPU runs short."""
         device = self.method.device
         try:
@@ -119,18 +172,15 @@ class Solver:
         torch.cuda.empty_cache()
         return job(CPU)
 
-    def solve(
+    def _solve_until_done(
         self,
         b: torch.Tensor,
         x0: torch.Tensor | None,
-        *,
+        stopping: Stopping,
         transposed: bool,
-        rtol: float,
-        max_iter: int,
-        stationary: bool,
-        report: Callable[[float], None] | None = None,
+        report: Callable[[float], None] | None,
     ) -> Outcome:
-        """Solve with `system.matrix` for complex128 fields."""
+        """With `system.matrix`, for fields with entries near one."""
         outcome = None
         while True:
             method, is_watched = self.method, self._may_move_on or self.kind is not Kind.LEARNED
@@ -139,10 +189,10 @@ class Solver:
             iterate = partial(
                 solve_iteratively,
                 transposed=transposed,
-                rtol=rtol,
-                max_iter=max_iter - (outcome.iterations if outcome else 0),
+                rtol=float(stopping.rtol),
+                max_iter=stopping.max_iter - (outcome.iterations if outcome else 0),
                 slowest_rate=_STALLED_RATE if is_watched else math.inf,
-                stationary=stationary,
+                stationary=stopping.stationary,
                 is_exact=self.kind is not Kind.LEARNED,
                 report=report,
             )
@@ -151,63 +201,39 @@ class Solver:
             even = method.transposed_with_even_rows if transposed else method.with_even_rows
             later = solve_in_both_scalings(iterate, (matrix, method.inverse), even, b.to(method.device), guess)
             outcome = outcome.continued_by(later) if outcome else later
-            if not (is_watched and _has_failed(outcome) and outcome.iterations < max_iter):
+            if not (is_watched and _has_failed(outcome) and outcome.iterations < stopping.max_iter):
                 return outcome
             if not self._move_on(method, f"{self.kind.value} stalled") and self.kind is not Kind.LEARNED:
                 return outcome
             x0 = outcome.x
 
-    def prepare_for(self, count: int) -> None:
-        """Factor the matrix if that solves `count` right-hand sides sooner, and fits in memory."""
-        with self._lock:
-            is_cycle = self.kind is Kind.LEARNED and self._may_move_on and self.method.device.type == "cpu"
-            if is_cycle and is_worth_factoring(self.system.size, count, results_held=count):
-                with contextlib.suppress(MemoryError):
-                    self._use_exact(Kind.DISSECTION, f"that is quicker for {count} right-hand sides")
+    def _advice(self, endings: set[Ending]) -> str | None:
+        if endings <= {Ending.CONVERGED, Ending.CONVERGED_WITH_EVEN_ROWS}:
+            return None
+        if self.is_singular:
+            return f"{SINGULAR} Add absorption or a boundary that fixes the field."
+        if Ending.OUT_OF_ITERATIONS in endings:
+            return "Raise max_iter" + (', or use architecture="exact".' if self.kind is Kind.LEARNED else ".")
+        if Ending.STALLED in endings and self.kind is Kind.LEARNED:
+            return 'The iteration broke down on this matrix; use architecture="auto" or "exact".'
+        return "Rounding errors in this matrix allow no less. Raise rtol; if it is large already, A is nearly singular."
 
-    def operator(self) -> InverseOperator:
-        """An operator never changes once it is handed out, so the cycle has to prove itself first."""
-        with self._lock:
-            return self.where_it_fits(self._proven_operator)
-
-    def _proven_operator(self, device: torch.device) -> InverseOperator:
-        method = self.method
-        if self.architecture != TWO_GRID:
-            return InverseOperator(method.inverse, self.system, device)
-        twice = Method(Repeated(method), method.matrix, device)
-        if self._may_move_on and not self._is_trusted:
-            # A healthy cycle passes the short test. A slower one gets the chance to show that it stays on course.
-            self._is_trusted = self._probe(twice, 1e-4, 2) <= 1e-4 or self._probe(twice, 1e-7, 10) <= 1e-7
-            if not self._is_trusted and self._move_on(method, f"{self.kind.value} was too slow on a trial source"):
-                return self.operator()
-        return InverseOperator(twice.inverse, self.system, device)
-
-    def _choose(self, request: Request) -> None:
-        matrix, architecture = self.system.matrix, request.architecture
+    def _set_up(self, request: Request, workload: Workload) -> None:
+        on_cpu = resolve_device(self._device) == CPU
+        choice = choose_method(self.system.matrix, request.architecture, workload, on_cpu=on_cpu)
+        if choice.kind is not Kind.LEARNED:
+            self._use_exact(*choice)
+            return
         use_learned = partial(self._use_learned, fine_tune_steps=request.fine_tune_steps, verbose=request.verbose)
-        if not isinstance(matrix, Stencil):
-            if not self._may_move_on:
-                raise ValueError(
-                    f"architecture={architecture!r} needs a matrix whose rows couple only nodes up to four apart on a "
-                    "grid numbered row by row. Check grid_shape if you gave one, or use architecture='auto'."
-                )
-            self._use_exact(Kind.QUICK_LU, "the matrix is not a stencil on a grid")
-        elif architecture == "exact":
-            self._use_exact(Kind.DISSECTION, "it was asked for")
-        elif architecture != "auto":
+        try:
+            use_learned(insist=not self._may_move_on)
+            return
+        except UnsuitableError as objection:
+            reason = str(objection)
+        try:
+            self._use_exact(Kind.DISSECTION, reason)
+        except OUT_OF_MEMORY:
             use_learned(insist=True)
-        elif self.system.size <= _SMALL or min(matrix.grid_shape) <= _NARROW:
-            self._use_exact(Kind.DISSECTION, f"the grid is {'small' if self.system.size <= _SMALL else 'narrow'}")
-        else:
-            try:
-                use_learned(insist=False)
-                return
-            except UnsuitableError as objection:
-                reason = str(objection)
-            try:
-                self._use_exact(Kind.DISSECTION, reason)
-            except OUT_OF_MEMORY:
-                use_learned(insist=True)
 
     def _use_learned(self, **options: Any) -> None:
         assert isinstance(self.system.matrix, Stencil)

@@ -1,7 +1,7 @@
-"""Where users' arrays become fields on a device, and fields become arrays again."""
+"""Where users' arrays become fields, and fields become arrays again."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,11 +9,7 @@ import numpy as np
 import scipy.sparse
 import torch
 
-from neuralhelm.support.devices import moved
 from neuralhelm.support.memory import CPU, empty, require_memory
-
-# Right-hand sides are worked on in groups of about this many numbers, so memory does not grow with their count.
-_NUMBERS_AT_ONCE = 2**22
 
 
 @dataclass(frozen=True)
@@ -23,7 +19,6 @@ class Columns:
     values: np.ndarray | torch.Tensor
     shape: tuple[int, ...]
     grid_shape: tuple[int, ...]
-    fewest_at_once: int = 1
 
     @classmethod
     def of(cls, data: Any, name: str, grid_shape: tuple[int, ...]) -> "Columns":
@@ -49,12 +44,8 @@ class Columns:
     def count(self) -> int:
         return self.values.shape[1]
 
-    def groups(self) -> Iterator[slice]:
-        step = max(self.fewest_at_once, _NUMBERS_AT_ONCE // len(self.values))
-        return (slice(first, first + step) for first in range(0, self.count, step))
-
-    def read(self, group: slice, device: torch.device) -> torch.Tensor:
-        """Some columns as complex128 fields (k, ny, nx), which may share the user's memory."""
+    def read(self, group: slice) -> torch.Tensor:
+        """Some columns as complex128 fields (k, *grid_shape) on their own device. They may share the user's memory."""
         part = self.values[:, group].T
         if isinstance(part, torch.Tensor):
             fields = empty(part.shape, torch.complex128, part.device).copy_(part)
@@ -63,17 +54,23 @@ class Columns:
         else:
             fields = empty(part.shape, torch.complex128)
             fields.numpy()[:] = part
-        return moved(fields, device).view(-1, *self.grid_shape)
+        return fields.view(-1, *self.grid_shape)
 
-    def gather(self, parts: Iterator[torch.Tensor]) -> Any:
-        """Fields for each of `groups` in turn, put together in the kind and shape that the user gave."""
-        device = self.values.device if isinstance(self.values, torch.Tensor) else CPU
-        if self.count == 1:
-            rows = moved(next(parts), device).view(1, -1)
+    def map(self, fields_for: Callable[[slice], torch.Tensor], at_once: int) -> Any:
+        """The fields for each group of `at_once` columns, put together in the kind and shape that the user gave."""
+        if 0 < self.count <= at_once:
+            fields = fields_for(slice(None))
         else:
+            device = self.values.device if isinstance(self.values, torch.Tensor) else CPU
             require_memory(16 * self.count * len(self.values), f"The result for {self.count} right-hand sides", device)
-            rows = empty((self.count, len(self.values)), torch.complex128, device)
-            for group, part in zip(self.groups(), parts, strict=True):
-                rows[group] = moved(part, device).flatten(1)
-        result = rows.T.reshape(self.shape)
-        return result if isinstance(self.values, torch.Tensor) else result.numpy()
+            fields = empty((self.count, *self.grid_shape), torch.complex128, device)
+            for first in range(0, self.count, at_once):
+                fields[first : first + at_once] = fields_for(slice(first, first + at_once))
+        return self.as_given(fields) if isinstance(self.values, torch.Tensor) else self.as_given(fields).numpy()
+
+    def as_fields(self, given: torch.Tensor) -> torch.Tensor:
+        """All of the user's own tensor as fields, in steps that autograd can follow."""
+        return given.to(torch.complex128).reshape(len(self.values), self.count).T.unflatten(1, self.grid_shape)
+
+    def as_given(self, fields: torch.Tensor) -> torch.Tensor:
+        return fields.flatten(1).T.reshape(self.shape)

@@ -17,20 +17,20 @@ import torch.utils.checkpoint
 from neuralhelm.discretisation.points import Points
 from neuralhelm.discretisation.problem import HelmholtzProblem
 from neuralhelm.linalg.adjoint import solve_differentiably
-from neuralhelm.linalg.cpu.simd import LANES
-from neuralhelm.solvers.estimator import NeuralHelmholtzPreconditioner, check_options, solve_fields
-from neuralhelm.solvers.solver import device_for, has_room_for_blocks, is_worth_factoring
+from neuralhelm.solvers.choice import Request, Workload
+from neuralhelm.solvers.solver import Solver, Stopping
+from neuralhelm.solvers.systems import read_system
 from neuralhelm.support.chunks import fill_in_chunks
-from neuralhelm.support.devices import resolve_device
 from neuralhelm.support.files import PathLike
 from neuralhelm.support.folders import Folder, Output, locked_folder
 from neuralhelm.support.inputs import Numbers, read_array, read_finite, read_positive, refuse_gradient, with_history
-from neuralhelm.support.memory import CPU, available_bytes
+from neuralhelm.support.memory import available_bytes
 from neuralhelm.support.progress import progress_bar
 
 # Finite differences of a solve that stops at 1e-7 would be noise.
 _RTOL, _RTOL_FOR_TENSORS = 1e-7, 1e-10
-_VALUES_AT_ONCE = 2**21
+# A group's right-hand sides, and its fields after the scheme's weights.
+_RESULTS_HELD = 16
 # Another process sets up again for each chunk, so its chunks are long.
 _SOURCES_IN_A_CHUNK, _SOURCES_IN_A_REMOTE_CHUNK = 32, 256
 
@@ -123,14 +123,15 @@ def simulate_survey(
 
 @dataclass(frozen=True, eq=False)
 class Survey:
-    """Checked arguments. `options` are the problem's, and `solving` the preconditioner's."""
+    """Checked arguments. `options` are the problem's."""
 
     speed: Any
     sources: np.ndarray
     receivers: np.ndarray
     frequencies: np.ndarray
     options: dict[str, Any]
-    solving: dict[str, Any]
+    request: Request
+    stopping: Stopping
 
     @classmethod
     def read(
@@ -158,9 +159,7 @@ class Survey:
                 f"receivers must have shape (receiver, 2), or ({len(shots)}, receiver, 2) if each source has its own; "
                 f"got {takers.shape}."
             )
-        solving: dict[str, Any] = {"architecture": architecture, "rtol": rtol, "device": device}
-        check_options(NeuralHelmholtzPreconditioner(**solving))
-        survey = cls(speed, shots, takers, bands, options, solving)
+        survey = cls(speed, shots, takers, bands, options, Request(architecture, device), Stopping(rtol))
         survey.problem(int(bands.argmin()))
         axes = survey.problem(int(bands.argmax())).discretisation.axes
         Points.read(shots, axes, "sources").refuse_free_surfaces(axes, "sources")
@@ -212,20 +211,13 @@ class Band:
         self._survey, self._grid = survey, problem.discretisation
         self._weights, self._size = self._grid.weights(), math.prod(problem.grid_shape)
         self._matrix = problem.stencil() if problem.requires_grad else None
-        self._solver = NeuralHelmholtzPreconditioner(**survey.solving)
-        solves = (count or len(survey.sources)) * (1 + problem.requires_grad)
-        is_free = (
-            self._solver.architecture == "auto" and resolve_device(device_for(self._solver.device, self._size)) == CPU
-        )
-        if is_free and is_worth_factoring(self._size, solves, results_held=2 * LANES):
-            self._solver.set_params(architecture="exact")
-        self._solver.fit(problem)
+        self._workload = Workload((count or len(survey.sources)) * (1 + problem.requires_grad), _RESULTS_HELD)
+        self._solver = Solver(read_system(problem), survey.request, self._workload)
 
     def record(self, shots: range | None = None) -> torch.Tensor:
         """The data of unit sources, (source, receiver)."""
         shots, parts = shots or range(len(self._survey.sources)), []
-        in_blocks = self._solver.architecture_ == "exact" and has_room_for_blocks(self._size, 2 * LANES)
-        step = LANES * max(1, _VALUES_AT_ONCE // (LANES * self._size)) if in_blocks else 1
+        step = self._solver.group_size(self._workload)
         # The backward pass needs each field. Those for which there is no room to spare are solved for again.
         kept = available_bytes() / 4 / (32 * self._size) if self._grid.model.requires_grad else math.inf
         for first in range(0, len(shots), step):
@@ -240,7 +232,9 @@ class Band:
         grid, survey = self._grid, self._survey
         b = Points.read(survey.sources[shots], grid.axes).inject(grid, self._weights)
         fields = self._weights.apply(
-            solve_differentiably(partial(solve_fields, self._solver), self._matrix, b, transposed=False)
+            solve_differentiably(
+                partial(self._solver.solutions, stopping=survey.stopping), self._matrix, b, transposed=False
+            )
         )
         if survey.receivers.ndim == 2:
             return Points.read(survey.receivers, grid.axes).sample(fields, grid.axes)
@@ -278,8 +272,12 @@ def _fill(
     with locked_folder(path, verbose=verbose) as folder:
         if folder:
             # Saved folders hold these names and values, so they must stay as they are.
-            given = vars(survey) | survey.options | {"amplitudes": amplitudes, "rtol": survey.solving["rtol"]}
-            settings = {name: _fingerprint(each) for name, each in given.items() if name not in ("options", "solving")}
+            given = vars(survey) | survey.options | {"amplitudes": amplitudes, "rtol": survey.stopping.rtol}
+            settings = {
+                name: _fingerprint(each)
+                for name, each in given.items()
+                if name not in ("options", "request", "stopping")
+            }
             folder.claim(settings, outputs)
         return fill_in_chunks(
             _Chunks(survey, amplitudes, shots if workers == 1 else size),
@@ -288,7 +286,7 @@ def _fill(
             leading_axes=2,
             n_jobs=n_jobs,
             folder=folder,
-            accuracy=survey.solving["rtol"],
+            accuracy=survey.stopping.rtol,
             unit="source",
             verbose=verbose,
         )[0]

@@ -68,7 +68,7 @@ def little_room():
 
 @pytest.fixture(autouse=True)
 def small_jobs_go_there_too(gpu, monkeypatch):
-    monkeypatch.setattr("neuralhelm.solvers.solver._QUICKER_ON_CPU", 0)
+    monkeypatch.setattr("neuralhelm.solvers.choice._QUICKER_ON_CPU", 0)
 
 
 @pytest.fixture(params=["meta", "cuda"] if IS_REAL else ["meta"])

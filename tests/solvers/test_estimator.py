@@ -98,7 +98,7 @@ def test_shapes_and_kinds_of_right_hand_side(rng):
 
 
 def test_columns_are_independent(rng, method, monkeypatch):
-    monkeypatch.setattr("neuralhelm.support.columns._NUMBERS_AT_ONCE", 3 * SIZE)
+    monkeypatch.setattr("neuralhelm.solvers.choice._NUMBERS_AT_ONCE", 3 * SIZE)
     A, precond = prepared(method)
     b, x0 = noise(rng, SIZE, 5) * [1, 0, 1e-200, 1, 1e200], np.zeros((SIZE, 5), complex)
     x0[:, 1], x0[:, 3] = 1, precond.solve(b[:, 3], rtol=1e-10)
@@ -370,7 +370,7 @@ def test_unsorted_read_only_rows(rng, index):
 
 @pytest.mark.parametrize(("count", "room", "chosen"), [(2, 1e12, "two-grid"), (9, 1e12, "exact"), (9, 5e7, "two-grid")])
 def test_auto_factors_for_many_right_hand_sides_if_there_is_room(rng, monkeypatch, count, room, chosen):
-    monkeypatch.setattr("neuralhelm.solvers.solver.available_bytes", lambda: room)
+    monkeypatch.setattr("neuralhelm.solvers.choice.available_bytes", lambda: room)
     A, b = helmholtz(shape=(205, 210)), noise(rng, 205 * 210, count)
     precond = NeuralHelmholtzPreconditioner().fit(A)
     assert residual(A, precond.solve(b), b) <= 1e-7

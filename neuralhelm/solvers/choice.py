@@ -1,0 +1,115 @@
+"""Which method solves a matrix soonest, where, and for how many right-hand sides at once."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+
+from neuralhelm.learning.weights import WeightFile
+from neuralhelm.linalg.cpu.simd import LANES
+from neuralhelm.linalg.dissection import bytes_to_factor
+from neuralhelm.linalg.stencil import Stencil, shape_in_words
+from neuralhelm.linalg.system import SparseMatrix
+from neuralhelm.solvers.methods import Kind
+from neuralhelm.solvers.networks import LEARNED_ARCHITECTURES
+from neuralhelm.support.devices import require_device
+from neuralhelm.support.inputs import require_choice, require_count
+from neuralhelm.support.memory import available_bytes
+
+ARCHITECTURES = ("auto", "exact", *LEARNED_ARCHITECTURES)
+
+# Up to this many unknowns, or this narrow, factoring costs no more than setting up the cycle.
+_SMALL, _NARROW = 200 * 200, 128
+# Up to this many unknowns, a GPU spends longer on launching its kernels than a CPU does on the work.
+_QUICKER_ON_CPU = 300 * 300
+# Right-hand sides are worked on in groups of about this many numbers, so memory does not grow with their count.
+_NUMBERS_AT_ONCE = 2**22
+# For each unknown: what a solve with factors holds for one right-hand side, and what its result takes.
+_WORKING_BYTES, _RESULT_BYTES = 140, 16
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user asked for. Without `weights`, the shipped ones are used."""
+
+    architecture: str = "auto"
+    device: Any = "auto"
+    weights: WeightFile | None = None
+    fine_tune_steps: int = 0
+    verbose: bool = False
+
+    def __post_init__(self) -> None:
+        require_choice(self.architecture, "architecture", ARCHITECTURES)
+        require_count(self.fine_tune_steps, "fine_tune_steps", least=0)
+        require_device(self.device)
+
+
+class Workload(NamedTuple):
+    """How many right-hand sides will come, and how many of their solutions are held at one time."""
+
+    sources: int = 1
+    results_held: int = 1
+
+
+class Choice(NamedTuple):
+    """A learned method states its own reason."""
+
+    kind: Kind
+    reason: str = ""
+
+
+def choose_method(matrix: Stencil | SparseMatrix, architecture: str, workload: Workload, *, on_cpu: bool) -> Choice:
+    """The method to try first. The cycle may still object once it has read the medium, and any method may stall."""
+    if architecture in LEARNED_ARCHITECTURES:
+        require_plane_grid(matrix, f"architecture={architecture!r}", "use architecture='auto'")
+        return Choice(Kind.LEARNED)
+    if not isinstance(matrix, Stencil):
+        return Choice(Kind.QUICK_LU, "the matrix is not a stencil on a grid")
+    size = math.prod(matrix.grid_shape)
+    if architecture == "exact":
+        return Choice(Kind.DISSECTION, "it was asked for")
+    if size <= _SMALL or min(matrix.grid_shape) <= _NARROW:
+        return Choice(Kind.DISSECTION, f"the grid is {'small' if size <= _SMALL else 'narrow'}")
+    if on_cpu and workload.sources >= _sources_that_pay_for_factors(size):
+        # They replace a method that works, so they must surely fit: symmetric or not, and with a block to solve.
+        factors = bytes_to_factor(matrix, symmetric=False, dtype=torch.complex128)
+        if factors + _bytes_to_solve(size, LANES, workload.results_held) < available_bytes():
+            return Choice(Kind.DISSECTION, f"that is quicker for {workload.sources} right-hand sides")
+    return Choice(Kind.LEARNED)
+
+
+def choose_device(device: Any, matrix: Stencil | SparseMatrix) -> Any:
+    """The user's `device`, unless that is "auto" and a CPU is quicker."""
+    return "cpu" if device == "auto" and math.prod(matrix.grid_shape) <= _QUICKER_ON_CPU else device
+
+
+def choose_group_size(kind: Kind, size: int, workload: Workload) -> int:
+    """Factors are read once for a whole block of right-hand sides, so they get one if there is room for it."""
+    fitting = max(1, _NUMBERS_AT_ONCE // size)
+    if kind is not Kind.DISSECTION or workload.sources == 1:
+        return fitting
+    if fitting >= LANES:
+        return fitting - fitting % LANES
+    return LANES if _bytes_to_solve(size, LANES, workload.results_held) < available_bytes() else fitting
+
+
+def require_plane_grid(matrix: Stencil | SparseMatrix, who: str, otherwise: str) -> None:
+    if not isinstance(matrix, Stencil):
+        raise ValueError(
+            f"{who} needs a matrix whose rows couple only nodes up to four apart on a grid numbered row by row. Check "
+            f"grid_shape if you gave one, or {otherwise}."
+        )
+    if matrix.ndim != 2:
+        raise ValueError(
+            f"{who} is for 2-D grids, but this one is {shape_in_words(matrix.grid_shape)}. For a volume, {otherwise}."
+        )
+
+
+def _sources_that_pay_for_factors(size: int) -> float:
+    """Against the 2-D cycle, as measured on a CPU."""
+    return 10 * (size / 1e6) ** 0.25
+
+
+def _bytes_to_solve(size: int, at_once: int, results_held: int) -> int:
+    return size * (_WORKING_BYTES * at_once + _RESULT_BYTES * results_held)
