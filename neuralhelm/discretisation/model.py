@@ -1,7 +1,6 @@
 """The material properties at each node of the user's model."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 
@@ -42,17 +41,6 @@ class Model:
     def requires_grad(self) -> bool:
         return torch.is_grad_enabled() and self.has_history
 
-    def forked(self) -> tuple["Model", "Model"]:
-        """This model for the matrix, and for sources and receivers. A gradient through the second alone is refused."""
-        pairs = [
-            _Fork.apply(values) if values is not None and values.requires_grad else (values, values)
-            for values in (self.speed, self.density, self.quality)
-        ]
-        for_matrix, for_points = (
-            Model(speed, density, quality, self.home) for speed, density, quality in zip(*pairs, strict=True)
-        )
-        return for_matrix, for_points
-
     def shortest_wavelength(self, frequency: float) -> float:
         """Below a quality of 1/2 a wave decays faster than it turns, and the grid must resolve the decay instead."""
         speed = self.speed if self.quality is None else self.speed * (2 * self.quality).clamp(max=1)
@@ -78,27 +66,6 @@ class Model:
             return torch.cat([(1 + 1j * loss) / speed, density / density.mean()])
 
         return (line(self) / line(other) - 1).abs().max().item()
-
-
-class _Fork(torch.autograd.Function):
-    """Sources and receivers depend a little on the model, which without the matrix's part looks like a gradient."""
-
-    @staticmethod
-    def forward(context: Any, values: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        context.set_materialize_grads(False)
-        return values.detach(), values.detach()
-
-    @staticmethod
-    def backward(context: Any, of_matrix: torch.Tensor | None, of_points: torch.Tensor | None) -> torch.Tensor | None:
-        if of_points is None:
-            return of_matrix
-        if of_matrix is None:
-            raise ValueError(
-                "This gradient reaches the model through the problem's sources or receivers, but not through its "
-                "matrix, so it would be wrong. Fit the problem itself, not problem.matrix() or another problem; or, "
-                "if you need no gradient in the model, build the problem from detached tensors."
-            )
-        return of_matrix + of_points
 
 
 def read_property(values: Numbers, name: str, shape: tuple[int, ...], *, allow_infinite: bool = False) -> torch.Tensor:

@@ -12,6 +12,7 @@ import torch
 
 from neuralhelm.discretisation.assembly import Discretisation, unweighted
 from neuralhelm.discretisation.boundaries import LAYERS, build_axes
+from neuralhelm.discretisation.history import Route, tagged, tags_behind
 from neuralhelm.discretisation.model import Model, read_property
 from neuralhelm.discretisation.points import Points
 from neuralhelm.discretisation.schemes import SCHEMES
@@ -109,7 +110,7 @@ class HelmholtzProblem:
         if frequencies.ndim:
             raise ValueError(f"frequency must be one number, as a problem has one; got shape {frequencies.shape}.")
         frequency, spacing = float(frequencies), as_pair(read_positive(spacing, "spacing"), "spacing")
-        model, for_points = Model.read(speed, density, quality).forked()
+        model = Model.read(speed, density, quality)
         axes = build_axes(
             model.speed,
             frequency=frequency,
@@ -119,8 +120,8 @@ class HelmholtzProblem:
             bloch_phase=bloch_phase,
         )
         self._scheme = scheme
-        self._grid = Discretisation(model, frequency, axes, SCHEMES[scheme](spacing))
-        self._point_grid = dataclasses.replace(self._grid, model=for_points)
+        self._grid = Discretisation(tagged(model, Route.MATRIX), frequency, axes, SCHEMES[scheme](spacing))
+        self._point_grid = dataclasses.replace(self._grid, model=tagged(model, self._grid))
         self._check_resolution(model)
         self._grid.require_planes(len(NINE_POINTS), "The matrix")
 
@@ -341,7 +342,10 @@ class HelmholtzProblem:
         rows = with_history(u.T if isinstance(u, torch.Tensor) and not single else u, checked)
         # The weights alone would give a part of the gradient, which is worse than none.
         with torch.set_grad_enabled(rows.requires_grad):
-            return self._point_grid.weights().apply(rows.view(count, *self.grid_shape)), single
+            grid = self._point_grid
+            if grid.model.requires_grad and Route.MATRIX not in tags_behind(rows):
+                grid = dataclasses.replace(grid, model=tagged(grid.model, Route.REFUSED))
+            return grid.weights().apply(rows.view(count, *self.grid_shape)), single
 
     def _read_background(self, background: "Numbers | HelmholtzProblem") -> Model:
         model = self._point_grid.model
@@ -351,7 +355,7 @@ class HelmholtzProblem:
                 raise ValueError(
                     f"background must match this problem's (shape, spacing, frequency), {ours}; got {theirs}."
                 )
-            reference = background._grid.model
+            reference = tagged(background._point_grid.model, None)
         else:
             array = read_array(background, "background")
             speed = read_property(background, "background", self.speed.shape)

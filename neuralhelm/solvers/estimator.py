@@ -22,7 +22,7 @@ from neuralhelm.solvers.choice import Request, Workload
 from neuralhelm.solvers.networks import LEARNED_ARCHITECTURES, TWO_GRID, Network, load_weights, network_from
 from neuralhelm.solvers.result import SolveResult
 from neuralhelm.solvers.solver import SINGULAR, Solver, Stopping
-from neuralhelm.solvers.systems import read_system
+from neuralhelm.solvers.systems import equation_behind, read_system
 from neuralhelm.support.columns import Columns
 from neuralhelm.support.files import PathLike
 from neuralhelm.support.inputs import require_choice
@@ -260,7 +260,8 @@ class NeuralHelmholtzPreconditioner(BaseEstimator):
         return solver.summary(x, endings, histories, stopping)
 
     def _solve_differentiably(self, b: Any, x0: Any, rtol: float | None, trans: str) -> torch.Tensor:
-        solver, stopping, followed = self._fitted, self._stopping(rtol), self._followed
+        solver, stopping = self._fitted, self._stopping(rtol)
+        followed = self._followed or equation_behind(b, solver.system)
         if self._has_lost_history:
             raise ValueError("This is a copy, which autograd cannot follow back to the model. Fit the problem again.")
         sources, guesses, _ = self._prepare(b, x0, trans)

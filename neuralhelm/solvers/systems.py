@@ -6,8 +6,12 @@ import numpy as np
 import scipy.sparse
 import torch
 
+from neuralhelm.discretisation.assembly import Discretisation
+from neuralhelm.discretisation.history import tags_behind
 from neuralhelm.discretisation.problem import HelmholtzProblem
 from neuralhelm.linalg.system import System
+
+_SAME_MATRIX = 1e-12
 
 
 def read_system(A: Any, grid_shape: Any = None) -> System:
@@ -22,3 +26,18 @@ def read_system(A: Any, grid_shape: Any = None) -> System:
             "HelmholtzProblem, and a dense matrix in scipy.sparse.csr_array."
         )
     return System.from_sparse(A, grid_shape)
+
+
+def equation_behind(b: Any, system: System) -> Discretisation | None:
+    """The equation that made the tensor `b`, if `system` is a copy of its matrix, which autograd must then follow."""
+    grids = {tag for tag in tags_behind(b) if isinstance(tag, Discretisation)} if isinstance(b, torch.Tensor) else set()
+    return next((grid for grid in grids if _has_matrix(grid, system)), None)
+
+
+@torch.no_grad()
+def _has_matrix(grid: Discretisation, system: System) -> bool:
+    if grid.grid_shape != system.matrix.grid_shape:
+        return False
+    noise = torch.from_numpy(np.random.default_rng(0).standard_normal((1, *grid.grid_shape)) + 0j)
+    own, fitted = grid.matrix().apply(noise), system.unit * system.matrix.apply(noise)
+    return bool((own - fitted).abs().max() <= _SAME_MATRIX * own.abs().max())

@@ -122,25 +122,51 @@ def test_a_gradient_is_whole_or_refused(rng):
         pickle.loads(pickle.dumps(precond)).solve(b)
 
 
-@pytest.mark.parametrize("route", ["matrix", "another problem", "dense", "scattering", "receivers alone"])
+def small_problem(speed):
+    padded = torch.nn.functional.pad(speed, (1, 1, 1, 1), value=1)
+    return HelmholtzProblem(padded, frequency=0.1, spacing=1, layer_width=3)
+
+
+@pytest.mark.parametrize("fitted", ["its matrix", "a constant twin", "a tracked twin"])
+@pytest.mark.parametrize("scattered", [False, True])
+def test_a_solve_with_a_copy_of_the_matrix_has_the_whole_gradient(fitted, scattered, rng):
+    def data(speed):
+        problem = small_problem(speed)
+        with torch.no_grad():
+            A = problem.matrix().tocsc()
+        A = {"a constant twin": small_problem(speed.detach()), "a tracked twin": small_problem(speed)}.get(fitted, A)
+        b = problem.scattering_source(np.ones((8, 9)), 1.0) if scattered else problem.point_source((3, 4))
+        return sum(
+            problem.sample(NeuralHelmholtzPreconditioner().fit(each).solve(b), [(5, 6)]) for each in (A, problem)
+        )
+
+    assert_gradient(data, rng.uniform(1, 1.4, (6, 7)), rng)
+
+
+def test_born_modelling_keeps_its_matrix_fixed(rng):
+    background = small_problem(torch.ones(6, 7))
+    precond = NeuralHelmholtzPreconditioner().fit(background)
+
+    def data(speed):
+        return background.sample(precond.solve(small_problem(speed).scattering_source(np.ones((8, 9)), 1.0)), [(5, 6)])
+
+    assert_gradient(data, rng.uniform(1, 1.4, (6, 7)), rng)
+
+
+@pytest.mark.parametrize("route", ["a changed matrix", "another solver", "a source by hand"])
 def test_a_gradient_that_misses_the_matrix_is_refused(route, rng):
-    speed = torch.tensor(np.pad(rng.uniform(1, 1.4, (6, 7)), 1, constant_values=1), requires_grad=True)
-    strength = torch.ones((), requires_grad=True)
-    problem, constant = (
-        HelmholtzProblem(each, frequency=0.1, spacing=1, layer_width=3) for each in (speed, speed.detach())
-    )
+    speed, strength = torch.tensor(rng.uniform(1, 1.4, (6, 7)), requires_grad=True), torch.ones((), requires_grad=True)
+    problem = small_problem(speed)
     with torch.no_grad():
-        A = problem.matrix()
-    if route == "scattering":
-        b = strength * problem.scattering_source(np.ones(speed.shape), 1.0)
-    else:
-        b = strength * torch.as_tensor((constant if route == "receivers alone" else problem).point_source((3, 4)))
-    if route == "dense":
+        A = problem.matrix() * (2 if route == "a changed matrix" else 1)
+    b = strength * (torch.ones(A.shape[0]) if route == "a source by hand" else problem.point_source((3, 4)))
+    if route == "another solver":
         u = torch.linalg.solve(torch.from_numpy(A.toarray()), b)
     else:
-        u = NeuralHelmholtzPreconditioner().fit(constant if route == "another problem" else A).solve(b)
+        u = NeuralHelmholtzPreconditioner().fit(A).solve(b)
     size = problem.sample(u, (5, 6)).abs()
     assert torch.autograd.grad(size, strength, retain_graph=True)[0].item() == pytest.approx(size.item(), rel=1e-5)
+    size = size + problem.sample(NeuralHelmholtzPreconditioner().fit(problem).solve(b), (5, 6)).abs()
     with pytest.raises(ValueError, match="Fit the problem itself"):
         size.backward()
 
