@@ -39,7 +39,7 @@ def memory_bandwidth() -> float:
 def cycle_bandwidth(precond: NeuralHelmholtzPreconditioner) -> tuple[float, float]:
     """Seconds for one cycle, and the bytes that its passes over the fine grid must read or write."""
     cycle = precond._solver.method.inverse
-    rhs, smoother = empty((1, *precond.grid_shape_), torch.complex64).fill_(1), cycle._halves[0].smoother
+    rhs, smoother = empty((1, *precond.grid_shape_), torch.complex64).fill_(1), cycle.smoothing.first
     distinct_rows = len(np.unique(smoother.stencil.row_starts // rhs.shape[2]))
     # Scaling moves 2 fields, each smoother 3 and its reciprocal diagonal, restriction 1 and interpolation 2.
     moved = 13 * rhs.nbytes + 2 * (distinct_rows * rhs[0, 0].nbytes + smoother.weights.nbytes)

@@ -1,5 +1,5 @@
 """The learned two-grid cycle.
 
 `layout` chooses the coarse grid, `symbol` reads the local physics off the stencil, `coarsening` and `dispersion` build
-the coarse operator, `network` tunes the parts, and `cycle` puts them together.
+the coarse operator, `network` tunes the parts that `learned` makes, and `cycle` runs them.
 """

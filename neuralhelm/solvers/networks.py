@@ -16,7 +16,7 @@ from neuralhelm.mgcfnn.inverse import NetworkInverse
 from neuralhelm.mgcfnn.network import PaperNetwork
 from neuralhelm.mgcfnn.problem import PaperMedium
 from neuralhelm.multigrid.coarsening import Coarsening
-from neuralhelm.multigrid.cycle import TwoGridCycle
+from neuralhelm.multigrid.learned import learned_cycle
 from neuralhelm.multigrid.network import SetupNetwork, read_features
 
 TWO_GRID = "two-grid"
@@ -27,7 +27,7 @@ Network = SetupNetwork | PaperNetwork
 
 def cycle_builder(network: SetupNetwork, coarsening: Coarsening) -> Builder:
     features = read_features(coarsening)
-    return lambda: TwoGridCycle(coarsening, network, features)
+    return lambda: learned_cycle(coarsening, network, features)
 
 
 def paper_builder(network: PaperNetwork, medium: PaperMedium, scaling: Scaling) -> Builder:

@@ -12,8 +12,8 @@ from neuralhelm.linalg.balancing import balance
 from neuralhelm.linalg.dispatch import plain_forms
 from neuralhelm.linalg.grid_finding import read_stencil
 from neuralhelm.multigrid.coarsening import Coarsening
-from neuralhelm.multigrid.cycle import TwoGridCycle
 from neuralhelm.multigrid.layout import choose_layout
+from neuralhelm.multigrid.learned import learned_cycle
 from neuralhelm.multigrid.network import read_features
 from neuralhelm.solvers.networks import cycle_builder, loss_for, network_from, shipped_weights, untrained_network
 from neuralhelm.support.memory import CPU
@@ -35,7 +35,7 @@ def shipped():
 @torch.no_grad()
 def cycle_of(A):
     coarsening = coarsened(A)
-    return TwoGridCycle(coarsening, shipped(), read_features(coarsening))
+    return learned_cycle(coarsening, shipped(), read_features(coarsening))
 
 
 @pytest.mark.parametrize(
