@@ -10,7 +10,7 @@ import torch
 from neuralhelm.linalg.cpu import balancing as kernels
 from neuralhelm.linalg.cpu.runtime import in_parallel
 from neuralhelm.linalg.errors import SingularMatrixError
-from neuralhelm.linalg.stencil import Stencil
+from neuralhelm.linalg.stencil import Shape, Stencil, as_rows
 from neuralhelm.support.devices import moved
 from neuralhelm.support.memory import CPU, empty, require_memory
 
@@ -65,21 +65,21 @@ def balance(matrix: Stencil, dtype: torch.dtype, device: torch.device, *, approx
     If no scaling makes the matrix symmetric, its rows get equal sizes, which is what pivoting wants; or, with
     `approximately`, the scaling that makes its leading terms symmetric, which is what coarsening wants.
     """
-    planes, shape = matrix.coefficients.numpy(), matrix.grid_shape
+    planes, shape = as_rows(matrix.coefficients), matrix.grid_shape
     for place in {CPU, device}:
         require_memory(planes[0].size * (len(planes) * dtype.itemsize + 64), "Scaling this matrix", place)
-    centre = matrix.offsets.index((0, 0))
-    free = np.empty(shape, bool)
-    in_parallel(kernels.mark_free, shape[0], planes, centre, _DECOUPLED_BELOW[dtype], free, work=planes.size)
+    centre, free = matrix.centre, np.empty(planes.shape[1:], bool)
+    in_parallel(kernels.mark_free, len(free), planes, centre, _DECOUPLED_BELOW[dtype], free, work=planes.size)
     if not (all_free := free.all()) and len(zero_rows := np.flatnonzero(~free & (planes[centre] == 0))):
         raise SingularMatrixError(f"The matrix is singular: row {zero_rows[0]} is all zeros.")
 
-    scaled = empty(planes.shape, dtype)
+    scaled = empty(matrix.coefficients.shape, dtype)
     for factors, tolerance in _candidate_factors(matrix, free, _SYMMETRIC_BELOW[dtype], approximately):
-        arrays = matrix.offset_array, matrix.opposite, planes, factors, not all_free, scaled.numpy()
-        asymmetry = max(in_parallel(kernels.scale_rows, shape[0], *arrays, work=planes.size))
+        arrays = *matrix.neighbours, matrix.opposite, planes, factors, not all_free, as_rows(scaled)
+        asymmetry = max(in_parallel(kernels.scale_rows, len(free), *arrays, work=planes.size))
         if asymmetry <= tolerance:
             break
+    factors, free = factors.reshape(shape), free.reshape(shape)
 
     def on_device(diagonal: np.ndarray) -> Stencil:
         if device != CPU:
@@ -92,7 +92,7 @@ def balance(matrix: Stencil, dtype: torch.dtype, device: torch.device, *, approx
         return Balanced(Stencil(matrix.offsets, scaled).to(device), Scaling(on_device(factors)), None, asymmetry)
     scaled.numpy()[centre][~free] = HELD_DIAGONAL
     held = np.zeros(shape, complex)
-    held[~free] = 1 / planes[centre][~free]
+    held[~free] = 1 / matrix.diagonal.numpy()[~free]
     before = _moving_held_values(matrix, factors, held, dtype)
     scaling = Scaling(before.to(device) if before else on_device(factors), on_device(free), on_device(held))
     return Balanced(Stencil(matrix.offsets, scaled).to(device), scaling, torch.from_numpy(free).to(device), asymmetry)
@@ -102,30 +102,36 @@ def _candidate_factors(
     matrix: Stencil, free: np.ndarray, symmetric_below: float, approximately: bool
 ) -> Iterator[tuple[np.ndarray, float]]:
     """Row factors to try in turn, each with the asymmetry at which it will do."""
-    planes = dict(zip(matrix.offsets, matrix.coefficients.numpy(), strict=True))
-    directions = (0, -1), (0, 1), (-1, 0), (1, 0)
-    nothing = np.zeros(matrix.grid_shape, complex)
-
-    yield _propagated([planes.get(direction, nothing) for direction in directions], free), symmetric_below
+    planes, nothing = (
+        dict(zip(matrix.offsets, as_rows(matrix.coefficients), strict=True)),
+        np.zeros(free.shape, complex),
+    )
+    ways = [tuple(sign * unit) for unit in np.eye(matrix.ndim, dtype=int) for sign in (-1, 1)]
+    yield _propagated([planes.get(way, nothing) for way in ways], free, matrix.grid_shape), symmetric_below
     if approximately:
-        # Summed across the link, the terms of the other axis cancel, however they were averaged.
-        beside = ([plane for (y, x), plane in planes.items() if y * dy + x * dx == 1] for dy, dx in directions)
-        yield _propagated([sum(group, nothing) for group in beside], free), 1.0
+        # Summed across the link, the terms of the other axes cancel, however they were averaged.
+        beside = ([plane for offset, plane in planes.items() if np.dot(offset, way) == 1] for way in ways)
+        yield _propagated([sum(group, nothing) for group in beside], free, matrix.grid_shape), 1.0
     sizes = sum(np.abs(plane) for plane in planes.values())
     yield np.where(free, 8 / sizes, 0).astype(complex), np.inf
 
 
-def _propagated(links: list[np.ndarray], free: np.ndarray) -> np.ndarray:
-    """Factors that make the links (left, right, up, down) of a spanning tree the same both ways."""
+def _propagated(links: list[np.ndarray], free: np.ndarray, shape: Shape) -> np.ndarray:
+    """Factors that make the links of a spanning tree the same both ways. `links` go back and forth along each axis."""
+    (*across, left, right), middle = links, shape[-1] // 2
+    rows = np.arange(len(free)).reshape(shape[:-1])
+    middle_row, padded = int(rows[tuple(size // 2 for size in rows.shape)]), np.pad(rows, 1, constant_values=-1)
+    inner = (slice(1, -1),) * rows.ndim
+    beside = np.stack([np.roll(padded, step, axis)[inner].ravel() for axis in range(rows.ndim) for step in (1, -1)], 1)
 
     def along_any_tree(columns: slice) -> np.ndarray:
-        factors = np.zeros(free[:, columns].shape, complex)
-        kernels.propagate_factors(*(np.ascontiguousarray(each[:, columns]) for each in (*links, free)), factors)
+        *between, back, forth, is_free = (np.ascontiguousarray(each[:, columns]) for each in (*links, free))
+        factors = np.zeros(is_free.shape, complex)
+        kernels.propagate_factors(back, forth, tuple(between), beside, middle_row, is_free, factors)
         return factors
 
     # Without obstacles the tree is a comb, whose rows threads can share.
-    (left, right, up, down), middle = links, free.shape[1] // 2
-    if free.all() and up[1:, middle].all() and down[:-1, middle].all():
+    if free.all() and all(link[ends >= 0, middle].all() for link, ends in zip(across, beside.T, strict=True)):
         factors, spine = empty(free.shape, torch.complex128).numpy(), along_any_tree(slice(middle, middle + 1)).ravel()
         if all(in_parallel(kernels.propagate_along_rows, len(free), left, right, free, spine, factors, work=free.size)):
             return factors
@@ -134,18 +140,16 @@ def _propagated(links: list[np.ndarray], free: np.ndarray) -> np.ndarray:
 
 def _moving_held_values(matrix: Stencil, factors: np.ndarray, held: np.ndarray, dtype: torch.dtype) -> Stencil | None:
     """The map that scales a right-hand side and subtracts the pull of held nodes, or None if they pull on nothing."""
-    pulls = {}
-    ny, nx = matrix.grid_shape
-    held_y, held_x = np.nonzero(held)
-    for (dy, dx), plane in zip(matrix.offsets, matrix.coefficients.numpy(), strict=True):
-        nodes = (held_y - dy) % ny, (held_x - dx) % nx
-        if (pull := -factors[nodes] * plane[nodes] * held[held_y, held_x]).any():
-            pulls[dy, dx] = nodes, pull
+    pulls, shape, places = {}, matrix.grid_shape, np.nonzero(held)
+    for offset, plane in zip(matrix.offsets, matrix.coefficients.numpy(), strict=True):
+        nodes = tuple((place - step) % size for place, step, size in zip(places, offset, shape, strict=True))
+        if (pull := -factors[nodes] * plane[nodes] * held[places]).any():
+            pulls[offset] = nodes, pull
     if not pulls:
         return None
-    result = empty((1 + len(pulls), ny, nx), dtype)
+    result = empty((1 + len(pulls), *shape), dtype)
     planes = result.numpy()
     planes[0], planes[1:] = factors, 0
     for plane, (nodes, pull) in zip(planes[1:], pulls.values(), strict=True):
         plane[nodes] = pull
-    return Stencil(((0, 0), *pulls), result)
+    return Stencil(((0,) * len(shape), *pulls), result)

@@ -1,6 +1,7 @@
 """Finding the grid behind a sparse matrix."""
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 import scipy.sparse
@@ -8,31 +9,32 @@ import torch
 
 from neuralhelm.linalg.cpu import compressed_rows as kernels
 from neuralhelm.linalg.cpu.runtime import in_parallel
-from neuralhelm.linalg.stencil import Offset, Stencil
+from neuralhelm.linalg.stencil import Offset, Shape, Stencil, as_rows, shape_in_words
 from neuralhelm.support.memory import empty, require_memory
 
 _SAMPLED_NODES = 5000
 
 
 def read_stencil(
-    matrix: scipy.sparse.csr_array, grid_shape: tuple[int, int] | None = None, factor: float = 1.0
+    matrix: scipy.sparse.csr_array, grid_shape: Shape | None = None, factor: float = 1.0
 ) -> Stencil | None:
     """`factor` times a complex128 matrix as a stencil, or None if it couples nodes too far apart on any grid.
 
-    Without `grid_shape`, the grid is the one on which the stencil is most compact.
+    Without `grid_shape`, the grid is the one, in two or three dimensions, on which the stencil is most compact.
     """
     size, step = matrix.shape[0], _sampling_step(matrix.shape[0])
     arrays = tuple(map(np.ascontiguousarray, (matrix.indptr, matrix.indices, matrix.data)))
     for shape in [grid_shape] if grid_shape else _likely_shapes(size, arrays):
         # A sample of the rows nearly always shows every offset, and saves a pass over the matrix.
-        for used in (kernels.find_slots(0, size, each, *shape, *arrays) for each in (step, 1)):
+        for used in (kernels.find_slots(each, _as_volume(shape), *arrays) for each in (step, 1)):
             if used[kernels.TOO_FAR]:
                 break
-            offsets = _offsets(used)
-            require_memory(16 * len(offsets) * size, f"Reading a matrix on a {shape[0]} x {shape[1]} grid")
+            offsets = _offsets(used, len(shape))
+            require_memory(16 * len(offsets) * size, f"Reading a matrix on a {shape_in_words(shape)} grid")
             stencil = Stencil(offsets, empty((len(offsets), *shape), torch.complex128))
-            targets = stencil.offset_array, stencil.coefficients.numpy()
-            if all(in_parallel(kernels.fill_planes, shape[0], *arrays, factor, *targets, work=matrix.nnz)):
+            targets = np.pad(stencil.offset_array, ((0, 0), (3 - len(shape), 0))), as_rows(stencil.coefficients)
+            arguments = _as_volume(shape), *arrays, factor, *targets
+            if all(in_parallel(kernels.fill_planes, size // shape[-1], *arguments, work=matrix.nnz)):
                 return stencil
     return None
 
@@ -45,19 +47,45 @@ def _sampling_step(size: int) -> int:
     return step
 
 
-def _offsets(used: np.ndarray) -> tuple[Offset, ...]:
-    places = np.argwhere(used[: kernels.TOO_FAR].reshape(kernels.SPAN, kernels.SPAN)) - kernels.MAX_REACH
-    return tuple(sorted({(0, 0), *((dy, dx) for dy, dx in places.tolist())}))
+def _as_volume(shape: Shape) -> Shape:
+    return (1, *shape)[-3:]
 
 
-def _likely_shapes(size: int, arrays: tuple[np.ndarray, ...]) -> list[tuple[int, int]]:
+def _offsets(used: np.ndarray, dimensions: int) -> tuple[Offset, ...]:
+    places = np.argwhere(used[: kernels.TOO_FAR].reshape(3 * [kernels.SPAN]))[:, -dimensions:] - kernels.MAX_REACH
+    return tuple(sorted({(0,) * dimensions, *map(tuple, places.tolist())}))
+
+
+def _likely_shapes(size: int, arrays: tuple[np.ndarray, ...]) -> list[Shape]:
     """The best few grids for a sample of the rows."""
-    trials = np.arange(1, math.isqrt(size) + 1)
-    divisors = trials[size % trials == 0].tolist()
-    step, ranked = _sampling_step(size), []
-    for ny in {*divisors, *(size // divisor for divisor in divisors)}:
-        used = kernels.find_slots(0, size, step, ny, size // ny, *arrays)
-        if not used[kernels.TOO_FAR]:
-            offsets = _offsets(used)
-            ranked.append((sum(dy * dy + dx * dx for dy, dx in offsets), len(offsets), ny))
-    return [(ny, size // ny) for *_, ny in sorted(ranked)[:3]]
+    trials, step = np.arange(1, math.isqrt(size) + 1), _sampling_step(size)
+    divisors = np.union1d(low := trials[size % trials == 0], size // low)
+
+    def ranked(shapes: Iterable[Shape]) -> list[tuple[Shape, tuple[Offset, ...]]]:
+        samples = ((shape, kernels.find_slots(step, _as_volume(shape), *arrays)) for shape in shapes)
+        fitting = [(shape, _offsets(used, len(shape))) for shape, used in samples if not used[kernels.TOO_FAR]]
+        return sorted(fitting, key=lambda each: (_spread(each[1]), len(each[1]), min(each[0]), each[0]))[:3]
+
+    flat = ranked((ny, size // ny) for ny in divisors.tolist())
+    if flat and np.abs(flat[0][1]).max() <= 1:
+        return [shape for shape, _ in flat]
+    proper = divisors[1:-1]
+    nz, nx = (
+        proper[each].tolist()
+        for each in np.nonzero((size // proper[:, None] % proper == 0) & (proper[:, None] < size // proper))
+    )
+    solid = ranked((first, size // first // last, last) for first, last in zip(nz, nx, strict=True))
+    # Any small matrix fits a small enough volume, with planes that are nearly empty.
+    solid = [each for each in solid if len(each[1]) <= 3 * np.diff(arrays[0]).max()]
+    better = [shape for shape, offsets in solid if not flat or _is_better(offsets, flat[0][1])]
+    return [*better, *(shape for shape, _ in flat)]
+
+
+def _spread(offsets: tuple[Offset, ...]) -> int:
+    return int(np.square(offsets).sum())
+
+
+def _is_better(solid: tuple[Offset, ...], flat: tuple[Offset, ...]) -> bool:
+    """A thin volume also fits a plane grid. And a wide plane stencil folds into a volume, but comes out lopsided."""
+    is_even = all({tuple(np.multiply(offset, flip)) for offset in solid} == set(solid) for flip in 1 - 2 * np.eye(3))
+    return _spread(solid) < _spread(flat) and (is_even or len(solid) <= len(flat))

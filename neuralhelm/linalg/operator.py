@@ -23,7 +23,7 @@ class InverseOperator(LinearOperator):
     def __init__(self, inverse: Inverse, system: System, device: torch.device, at_once: int = 1) -> None:
         super().__init__(np.float64 if system.is_real else np.complex128, (system.size, system.size))
         self._inverse, self._unit, self._device, self._at_once = inverse, system.unit, device, at_once
-        self._columns = partial(Columns.of, name="The vector", grid_shape=system.matrix.grid_shape)
+        self._columns = partial(Columns.of, name="The vector", grid_shape=system.matrix.grid_shape, order=system.order)
 
     def _matmat(self, columns: np.ndarray) -> np.ndarray:
         return self._apply(columns, transposed=False)

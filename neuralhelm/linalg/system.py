@@ -11,9 +11,11 @@ import torch
 from neuralhelm.linalg.cpu.runtime import in_parallel
 from neuralhelm.linalg.dispatch import as_array
 from neuralhelm.linalg.grid_finding import read_stencil
-from neuralhelm.linalg.stencil import Stencil
+from neuralhelm.linalg.numbering import find_numbering
+from neuralhelm.linalg.stencil import Shape, Stencil
 from neuralhelm.linalg.vectors import power_of_two_near
 from neuralhelm.support.columns import Columns
+from neuralhelm.support.inputs import Numbers
 from neuralhelm.support.memory import require_memory
 
 
@@ -22,7 +24,7 @@ class SparseMatrix:
     """A matrix that is no stencil, with a stencil's interface. It stays on the CPU."""
 
     entries: sp.csr_array
-    grid_shape: tuple[int, int]
+    grid_shape: Shape
 
     def transposed(self) -> "SparseMatrix":
         return SparseMatrix(sp.csr_array(self.entries.T), self.grid_shape)
@@ -46,11 +48,13 @@ class System:
     """The user's matrix is `unit` times `matrix`, which is complex128 and on the CPU.
 
     `unit` is a power of two, so nothing is rounded. It keeps single-precision work in range at any scale.
+    If the user's unknowns are not in the grid's order, `order` lists the one at each node.
     """
 
     matrix: Stencil | SparseMatrix
     unit: float
     is_real: bool
+    order: np.ndarray | None = None
 
     @property
     def size(self) -> int:
@@ -58,7 +62,7 @@ class System:
 
     def columns(self, data: Any, name: str) -> Columns:
         """The user's argument `name`, which holds vectors for this matrix."""
-        return Columns.of(data, name, self.matrix.grid_shape)
+        return Columns.of(data, name, self.matrix.grid_shape, self.order)
 
     def scale_of_solutions(self, sizes: np.ndarray) -> np.ndarray:
         """What turns solutions with `matrix` into the user's, for right-hand sides that were divided by `sizes`."""
@@ -75,18 +79,23 @@ class System:
         return cls(stencil, unit, _is_real(values))
 
     @classmethod
-    def from_sparse(cls, A: Any, grid_shape: Any = None) -> "System":
+    def from_sparse(cls, A: Any, grid_shape: Any = None, coordinates: Numbers | None = None) -> "System":
         if A.ndim != 2 or A.shape[0] != A.shape[1] or A.shape[0] == 0:
             raise ValueError(f"A must be a square matrix with at least one row; its shape is {A.shape}.")
         size = A.shape[0]
         shape = None if grid_shape is None else _checked_grid_shape(grid_shape, size)
-        is_ready = A.format == "csr" and A.dtype == np.complex128
-        require_memory(0 if is_ready else 24 * A.nnz + 8 * size, "Converting this matrix")
+        numbering = None if coordinates is None else find_numbering(coordinates, size)
+        copies = (A.format != "csr" or A.dtype != np.complex128) + 2 * (numbering is not None)
+        require_memory(copies * (24 * A.nnz + 8 * size), "Converting this matrix")
         matrix = sp.csr_array(A, dtype=np.complex128)
         _require_finite(matrix)
         unit = _unit_of(matrix.data)
+        order = None
+        if numbering:
+            shape, order = numbering
+            matrix = matrix[order][:, order].sorted_indices()
         stencil = read_stencil(matrix, shape, 1 / unit)
-        return cls(stencil or SparseMatrix(matrix * (1 / unit), shape or (1, size)), unit, _is_real(matrix.data))
+        return cls(stencil or SparseMatrix(matrix * (1 / unit), shape or (1, size)), unit, _is_real(matrix.data), order)
 
 
 def row_sizes(matrix: sp.csr_array) -> np.ndarray:
@@ -121,13 +130,15 @@ def _require_finite(matrix: sp.csr_array) -> None:
         )
 
 
-def _checked_grid_shape(grid_shape: Any, size: int) -> tuple[int, int]:
+def _checked_grid_shape(grid_shape: Any, size: int) -> Shape:
     sides = np.asarray(grid_shape)
-    if sides.shape != (2,) or sides.dtype.kind not in "iu" or sides.min() < 1:
-        raise ValueError(f"grid_shape must be two positive integers (ny, nx); got {grid_shape!r}.")
-    ny, nx = sides.tolist()
-    if ny * nx != size:
+    if sides.shape not in ((2,), (3,)) or sides.dtype.kind not in "iu" or sides.min() < 1:
         raise ValueError(
-            f"grid_shape {(ny, nx)} has {ny * nx} nodes, but A has {size} rows. Count the absorbing layers too."
+            f"grid_shape must be two positive integers (ny, nx), or three (nz, ny, nx); got {grid_shape!r}."
         )
-    return ny, nx
+    shape = tuple(sides.tolist())
+    if math.prod(shape) != size:
+        raise ValueError(
+            f"grid_shape {shape} has {math.prod(shape)} nodes, but A has {size} rows. Count the absorbing layers too."
+        )
+    return shape

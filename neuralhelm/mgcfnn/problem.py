@@ -5,21 +5,23 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 
 from neuralhelm.discretisation.boundaries import SPONGE_WAVELENGTHS
 from neuralhelm.linalg.balancing import Balanced
-from neuralhelm.linalg.stencil import FIVE_POINTS, Stencil
+from neuralhelm.linalg.stencil import Stencil, cross_offsets
 from neuralhelm.mgcfnn.configuration import LEAST_SHARE_OF_POINTS
 from neuralhelm.support.memory import empty
 
 
 def laplacian(shape: tuple[int, ...], dtype: torch.dtype = torch.complex128) -> Stencil:
-    """Minus the five-point Laplacian at unit spacing, with zero beyond the grid."""
-    planes = empty((5, *shape), dtype).fill_(-1)
-    planes[2] = 4
-    planes[0, 0] = planes[1, :, 0] = planes[3, :, -1] = planes[4, -1] = 0
-    return Stencil(FIVE_POINTS, planes)
+    """Minus the five-point or seven-point Laplacian at unit spacing, with zero beyond the grid."""
+    offsets = cross_offsets(len(shape))
+    stencil = Stencil(offsets, empty((len(offsets), *shape), dtype).fill_(-1))
+    stencil.diagonal.fill_(len(offsets) - 1)
+    for offset, plane in zip(offsets, stencil.coefficients, strict=True):
+        for axis in np.flatnonzero(offset).tolist():
+            plane.select(axis, -1 if offset[axis] > 0 else 0).zero_()
+    return stencil
 
 
 def paper_stencil(
@@ -40,7 +42,7 @@ class PaperMedium:
     """A balanced matrix seen as the paper's operator.
 
     `squares` is (k h)^2 (1 - i gamma) at each node. `is_conjugated` says that the matrix has the other sign of i, and
-    `is_five_point` that all else about it is the five-point Laplacian.
+    `is_five_point` that all else about it is the textbook Laplacian: on five points, or seven in a volume.
     """
 
     squares: torch.Tensor
@@ -55,13 +57,16 @@ class PaperMedium:
         expected = dict(zip(plain.offsets, plain.coefficients, strict=True))
         found = dict(zip(stencil.offsets, stencil.coefficients, strict=True))
         zero = squares.new_zeros(())
-        gaps = (found.get(offset, zero) - expected.get(offset, zero) for offset in {*expected, *found} - {(0, 0)})
+        gaps = (
+            found.get(offset, zero) - expected.get(offset, zero)
+            for offset in {*expected, *found} - {(0,) * stencil.ndim}
+        )
         is_five_point = balanced.free is None and all(gap.abs().max() < 1e-3 for gap in gaps)
         is_conjugated = bool(squares.imag.sum() > 0)
         if not is_five_point and min(squares.shape) > 4:
             # Walls of other kinds hide in the outer rows' sums.
-            parts = torch.view_as_real(squares[2:-2, 2:-2]).permute(2, 0, 1)
-            squares = torch.complex(*F.pad(parts, (2, 2, 2, 2), mode="replicate"))
+            for axis, size in enumerate(squares.shape):
+                squares = squares.index_select(axis, torch.arange(size, device=squares.device).clip(2, size - 3))
         return cls(squares.conj_physical() if is_conjugated else squares, is_conjugated, is_five_point)
 
     @property

@@ -1,4 +1,4 @@
-"""Two classical preconditioners to compare with. Both run on the CPU in double precision."""
+"""Two classical preconditioners to compare with. Both run on the CPU in double precision, in 2-D or 3-D."""
 
 import functools
 from collections.abc import Callable
@@ -24,11 +24,11 @@ from neuralhelm.support.memory import CPU
 
 
 def shifted_laplacian(
-    A: Any, *, grid_shape: tuple[int, int] | None = None, shift: float = 0.5, levels: int | None = None
+    A: Any, *, grid_shape: tuple[int, ...] | None = None, shift: float = 0.5, levels: int | None = None
 ) -> LinearOperator:
     """One multigrid V-cycle, on PyAMG, for the same operator with k^2 made into k^2 (1 + i `shift`).
 
-    Transfers are bilinear, the smoother is symmetric Gauss-Seidel, and the coarsest level is factored. For anything but
+    Transfers are linear, the smoother is symmetric Gauss-Seidel, and the coarsest level is factored. For anything but
     the five-point operator with a sponge, it smooths the normal equations. A thin, very strong PML can still defeat it.
 
     Parameters
@@ -71,7 +71,7 @@ def shifted_laplacian(
     return InverseOperator(_HostInverse(balanced.scaling, solve), system, CPU)
 
 
-def born_series(A: Any, *, grid_shape: tuple[int, int] | None = None, terms: int = 1) -> LinearOperator:
+def born_series(A: Any, *, grid_shape: tuple[int, ...] | None = None, terms: int = 1) -> LinearOperator:
     """The first `terms` terms of the convergent Born series (Osnabrugge et al., 2016).
 
     The medium is split into a damped uniform background and a potential V, and a term is ``(i V / eps) G`` times the
@@ -81,23 +81,23 @@ def born_series(A: Any, *, grid_shape: tuple[int, int] | None = None, terms: int
     Parameters
     ----------
     A, grid_shape
-        As for `NeuralHelmholtzPreconditioner.fit`. G is applied by sine transforms, so `A` must be the five-point
-        Laplacian on square cells with a sponge, in any scaling or time convention.
+        As for `NeuralHelmholtzPreconditioner.fit`. G is applied by sine transforms, so `A` must be the five-point or
+        seven-point Laplacian on equal spacings with a sponge, in any scaling or time convention.
     terms : int, default=1
     """
     if not isinstance(terms, Integral) or terms < 1:
         raise ValueError(f"terms must be a positive integer; got {terms!r}.")
     system, balanced, medium = _read(A, grid_shape)
     if not medium.is_five_point:
-        raise ValueError("The Born series needs the five-point Laplacian on square cells, with no PML and no density.")
+        raise ValueError("The Born series needs the textbook Laplacian on equal spacings, with no PML and no density.")
     squares = medium.squares.numpy().conj() if medium.is_conjugated else medium.squares.numpy()
     centre = (squares.real.min() + squares.real.max()) / 2
     # A margin over the least damping that converges keeps V away from zero, where the series would not move.
     damping = (1j if medium.is_conjugated else -1j) * (1.05 * abs(squares - centre).max() + 0.01 * abs(centre) + 1e-12)
     potential = squares - centre - damping
     weight = -potential / damping
-    sy, sx = (2 - 2 * np.cos(np.pi * np.arange(1, n + 1) / (n + 1)) for n in squares.shape)
-    green = 1 / (sy[:, None] + sx - centre - damping)
+    symbols = (2 - 2 * np.cos(np.pi * np.arange(1, n + 1) / (n + 1)) for n in squares.shape)
+    green = 1 / (functools.reduce(np.add.outer, symbols) - centre - damping)
 
     def propagate(field: np.ndarray) -> np.ndarray:
         workers = torch.get_num_threads()
@@ -114,8 +114,8 @@ def born_series(A: Any, *, grid_shape: tuple[int, int] | None = None, terms: int
     return InverseOperator(_HostInverse(balanced.scaling, solve), system, CPU)
 
 
-def _read(A: Any, grid_shape: tuple[int, int] | None) -> tuple[System, Balanced, PaperMedium]:
-    system = read_system(A, grid_shape)
+def _read(A: Any, grid_shape: tuple[int, ...] | None) -> tuple[System, Balanced, PaperMedium]:
+    system = read_system(A, grid_shape, to_factor=False)
     if not isinstance(system.matrix, Stencil):
         raise ValueError("A must couple only nodes up to four apart on a grid numbered row by row.")
     balanced = balance(system.matrix, torch.complex128, CPU, approximately=True)
@@ -153,7 +153,7 @@ def _hierarchy(matrix: sp.sparray, shape: tuple[int, ...], count: int, smoother:
     while len(levels) < count and min(shape) >= 3:
         hats = [sp.diags_array([0.5, 1, 0.5], offsets=[-1, 0, 1], shape=(n, n), format="csc")[:, 1::2] for n in shape]
         fine, coarse, shape = levels[-1], pyamg.MultilevelSolver.Level(), tuple(n // 2 for n in shape)
-        fine.P = for_pyamg(sp.kron(*hats))
+        fine.P = for_pyamg(functools.reduce(sp.kron, hats))
         fine.R = for_pyamg(fine.P.T)
         coarse.A = for_pyamg(fine.R @ fine.A @ fine.P)
         levels.append(coarse)

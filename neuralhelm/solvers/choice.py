@@ -1,19 +1,22 @@
 """Which method solves a matrix soonest, where, and for how many right-hand sides at once."""
 
+import bisect
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
 
+from neuralhelm.discretisation.problem import HelmholtzProblem
 from neuralhelm.learning.weights import WeightFile
 from neuralhelm.linalg.cpu.simd import LANES
-from neuralhelm.linalg.dissection import bytes_to_factor
-from neuralhelm.linalg.stencil import Stencil, shape_in_words
+from neuralhelm.linalg.dissection import bytes_to_factor, factor_cost
+from neuralhelm.linalg.stencil import Shape, Stencil, shape_in_words
 from neuralhelm.linalg.system import SparseMatrix
 from neuralhelm.solvers.methods import Kind
 from neuralhelm.solvers.networks import LEARNED_ARCHITECTURES
-from neuralhelm.support.devices import require_device
+from neuralhelm.support.devices import require_device, resolve_device
 from neuralhelm.support.inputs import require_choice, require_count
 from neuralhelm.support.memory import available_bytes
 
@@ -62,13 +65,21 @@ class Choice(NamedTuple):
 def choose_method(matrix: Stencil | SparseMatrix, architecture: str, workload: Workload, *, on_cpu: bool) -> Choice:
     """The method to try first. The cycle may still object once it has read the medium, and any method may stall."""
     if architecture in LEARNED_ARCHITECTURES:
-        require_plane_grid(matrix, f"architecture={architecture!r}", "use architecture='auto'")
+        _require_plane_grid(matrix, architecture)
         return Choice(Kind.LEARNED)
     if not isinstance(matrix, Stencil):
-        return Choice(Kind.QUICK_LU, "the matrix is not a stencil on a grid")
+        hint = "if its unknowns lie on a full tensor grid in another order, give fit their coordinates"
+        is_on_grid = matrix.grid_shape[0] > 1
+        return Choice(
+            Kind.QUICK_LU, "its rows couple nodes over four apart" if is_on_grid else f"the matrix has no grid; {hint}"
+        )
     size = math.prod(matrix.grid_shape)
+    if matrix.ndim == 3:
+        _require_room_for_volume(matrix.grid_shape, matrix.reach, matrix.periodic)
     if architecture == "exact":
         return Choice(Kind.DISSECTION, "it was asked for")
+    if matrix.ndim == 3:
+        return Choice(Kind.DISSECTION, "the cycle is for 2-D grids")
     if size <= _SMALL or min(matrix.grid_shape) <= _NARROW:
         return Choice(Kind.DISSECTION, f"the grid is {'small' if size <= _SMALL else 'narrow'}")
     if on_cpu and workload.sources >= _sources_that_pay_for_factors(size):
@@ -81,7 +92,10 @@ def choose_method(matrix: Stencil | SparseMatrix, architecture: str, workload: W
 
 def choose_device(device: Any, matrix: Stencil | SparseMatrix) -> Any:
     """The user's `device`, unless that is "auto" and a CPU is quicker."""
-    return "cpu" if device == "auto" and math.prod(matrix.grid_shape) <= _QUICKER_ON_CPU else device
+    # The work of factoring goes with the cube of the largest cut, which in a square grid is a side.
+    size = math.prod(matrix.grid_shape)
+    cut = size // max(matrix.grid_shape) if isinstance(matrix, Stencil) else 0
+    return "cpu" if device == "auto" and max(size, cut**2) <= _QUICKER_ON_CPU else device
 
 
 def choose_group_size(kind: Kind, size: int, workload: Workload) -> int:
@@ -94,15 +108,44 @@ def choose_group_size(kind: Kind, size: int, workload: Workload) -> int:
     return LANES if _bytes_to_solve(size, LANES, workload.results_held) < available_bytes() else fitting
 
 
-def require_plane_grid(matrix: Stencil | SparseMatrix, who: str, otherwise: str) -> None:
+def require_room_to_solve(problem: HelmholtzProblem) -> None:
+    """Before its matrix is assembled."""
+    if len(problem.grid_shape) == 3:
+        _require_room_for_volume(problem.grid_shape, (1, 1, 1), [axis.periodic for axis in problem.discretisation.axes])
+
+
+def _require_room_for_volume(shape: Shape, reach: Sequence[int], periodic: Sequence[bool]) -> None:
+    """Only factors solve a volume, so refuse one whose factors cannot fit, and name a grid of its shape that would."""
+
+    def needed(sides: Shape) -> int:
+        return factor_cost(sides, reach, periodic, symmetric=True, dtype=torch.complex128, on_cpu=True).peak_bytes
+
+    def shrunk(longest: int) -> Shape:
+        return tuple(max(1, side * longest // max(shape)) for side in shape)
+
+    if needed(shape) <= (free := available_bytes()) or needed(shape) <= (
+        free := max(free, available_bytes(resolve_device("auto")))
+    ):
+        return
+    # The rest is for the matrix and the fields.
+    longest = bisect.bisect(range(1, max(shape)), 0.8 * free, key=lambda longest: needed(shrunk(longest)))
+    raise MemoryError(
+        f"Factoring a grid of {shape_in_words(shape)} unknowns needs about {needed(shape) / 1e9:.3g} GB, but "
+        f"{free / 1e9:.3g} GB are free. About {shape_in_words(shrunk(longest))} would fit, absorbing layers included: "
+        "use a coarser grid and a lower frequency, a smaller model, or thinner layers."
+    )
+
+
+def _require_plane_grid(matrix: Stencil | SparseMatrix, architecture: str) -> None:
     if not isinstance(matrix, Stencil):
         raise ValueError(
-            f"{who} needs a matrix whose rows couple only nodes up to four apart on a grid numbered row by row. Check "
-            f"grid_shape if you gave one, or {otherwise}."
+            f"architecture={architecture!r} needs a matrix whose rows couple only nodes up to four apart on a grid. "
+            "Give its coordinates, check grid_shape if you gave one, or use architecture='auto'."
         )
     if matrix.ndim != 2:
         raise ValueError(
-            f"{who} is for 2-D grids, but this one is {shape_in_words(matrix.grid_shape)}. For a volume, {otherwise}."
+            f"architecture={architecture!r} is for 2-D grids, but this one is {shape_in_words(matrix.grid_shape)}. "
+            "Use architecture='auto'."
         )
 
 

@@ -25,7 +25,7 @@ from neuralhelm.solvers.solver import SINGULAR, Solver, Stopping
 from neuralhelm.solvers.systems import equation_behind, read_system
 from neuralhelm.support.columns import Columns
 from neuralhelm.support.files import PathLike
-from neuralhelm.support.inputs import require_choice
+from neuralhelm.support.inputs import Numbers, require_choice
 from neuralhelm.support.memory import CPU, recycling
 from neuralhelm.support.progress import progress_bar, say
 
@@ -35,7 +35,7 @@ class OutsideTrainingWarning(UserWarning):
 
 
 class NeuralHelmholtzPreconditioner(BaseEstimator):
-    """A solver for 2-D Helmholtz matrices, and a preconditioner for SciPy's.
+    """A solver for Helmholtz matrices in two or three dimensions, and a preconditioner for SciPy's.
 
     `fit` does all the work that depends on the matrix, once. It uses trained weights, and trains only if asked.
 
@@ -44,7 +44,8 @@ class NeuralHelmholtzPreconditioner(BaseEstimator):
     architecture : {"auto", "two-grid", "exact", "mgcfnn", "mgfnn", "mgcnn", "fnn"}, default="auto"
         ``"two-grid"`` is the learned cycle. ``"exact"`` factors the matrix: by nested dissection on a grid, and by
         SciPy's ``splu`` otherwise. ``"auto"`` takes the cycle where it suits, and factors if the cycle stalls. The
-        others are the MGCFNN paper's networks, which are for its five-point operator with a sponge.
+        others are the MGCFNN paper's networks, which are for its five-point operator with a sponge. The cycle
+        and those networks are for 2-D grids, so a volume is factored.
     weights : path, optional
         A file from `train_solver`, to use in place of the shipped weights. If it holds one of the paper's networks,
         ``"auto"`` means that network.
@@ -69,7 +70,7 @@ class NeuralHelmholtzPreconditioner(BaseEstimator):
     reason_ : str
         The method in words, and why it was chosen.
     grid_shape_ : tuple of int
-        The grid (ny, nx), absorbing layers included; (1, n) for a matrix with no grid.
+        The grid, (ny, nx) or (nz, ny, nx), absorbing layers included; (1, n) for a matrix with no grid.
     network_ : torch.nn.Module
         A copy of the network, on the CPU. The exact solver has none.
 
@@ -114,7 +115,9 @@ class NeuralHelmholtzPreconditioner(BaseEstimator):
         self.max_iter = max_iter
         self.verbose = verbose
 
-    def fit(self, A: Any, y: None = None, *, grid_shape: tuple[int, ...] | None = None) -> Self:
+    def fit(
+        self, A: Any, y: None = None, *, grid_shape: tuple[int, ...] | None = None, coordinates: Numbers | None = None
+    ) -> Self:
         """Prepare to solve with a matrix.
 
         Parameters
@@ -123,8 +126,11 @@ class NeuralHelmholtzPreconditioner(BaseEstimator):
             In any format, real or complex. It is copied, so changing it afterwards has no effect.
         y : None
             There for scikit-learn's tools.
-        grid_shape : (ny, nx), optional
-            The grid whose nodes `A` numbers row by row. It is found from the matrix if not given.
+        grid_shape : (ny, nx) or (nz, ny, nx), optional
+            The grid whose nodes `A` numbers in C order. It is found from the matrix if not given.
+        coordinates : array_like of shape (n, 2) or (n, 3), optional
+            The place of each unknown. If they fill a tensor grid, `A` may number them in any order. Vectors stay in
+            `A`'s order, and the axes of `grid_shape_` follow these columns.
 
         Raises
         ------
@@ -145,7 +151,7 @@ class NeuralHelmholtzPreconditioner(BaseEstimator):
             raise TypeError("fit takes only the matrix. Give grid_shape by name, and the right-hand side to solve.")
         self._stopping(None)
         request = self._request()
-        self._solver = Solver(read_system(A, grid_shape), request)
+        self._solver = Solver(read_system(A, grid_shape, coordinates), request)
         has_history = isinstance(A, HelmholtzProblem) and A.discretisation.model.has_history
         self._followed, self._has_lost_history = A.discretisation if has_history else None, False
         if self._solver.departures:
@@ -183,6 +189,14 @@ class NeuralHelmholtzPreconditioner(BaseEstimator):
     @property
     def network_(self) -> Network:
         return network_from(self._weights_in_use())
+
+    def to_grid(self, x: Any) -> Any:
+        """Vectors of shape (n,) or (n, k) as complex128 values on the grid: `grid_shape_`, or (k, *grid_shape_)."""
+        columns = self._fitted.system.columns(x, "x")
+        fields = (
+            columns.as_fields(x.to_dense()) if isinstance(x, torch.Tensor) else columns.read(slice(None)).numpy().copy()
+        )
+        return fields[0] if columns.shape in ((len(columns.values),), self.grid_shape_) else fields
 
     def save_weights(self, path: PathLike) -> None:
         """Write the network's weights, as fine-tuning left them, to a file for ``weights=``."""

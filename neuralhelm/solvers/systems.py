@@ -10,14 +10,23 @@ from neuralhelm.discretisation.assembly import Discretisation
 from neuralhelm.discretisation.history import tags_behind
 from neuralhelm.discretisation.problem import HelmholtzProblem
 from neuralhelm.linalg.system import System
+from neuralhelm.solvers.choice import require_room_to_solve
+from neuralhelm.support.inputs import Numbers
 
 _SAME_MATRIX = 1e-12
 
 
-def read_system(A: Any, grid_shape: Any = None) -> System:
+def read_system(
+    A: Any, grid_shape: Any = None, coordinates: Numbers | None = None, *, to_factor: bool = True
+) -> System:
+    """With `to_factor`, a problem whose factors would not fit is refused before its matrix is assembled."""
+    if coordinates is not None and (grid_shape is not None or isinstance(A, HelmholtzProblem)):
+        raise ValueError("coordinates are for a matrix whose grid is not known. Leave them out here.")
     if isinstance(A, HelmholtzProblem):
         if grid_shape is not None and not np.array_equal(grid_shape, A.grid_shape):
             raise ValueError(f"grid_shape is {grid_shape!r}, but the problem's is {A.grid_shape}. Leave it out.")
+        if to_factor:
+            require_room_to_solve(A)
         with torch.no_grad():
             return System.from_stencil(A.stencil())
     if not scipy.sparse.issparse(A):
@@ -25,7 +34,7 @@ def read_system(A: Any, grid_shape: Any = None) -> System:
             f"A must be a SciPy sparse matrix or a HelmholtzProblem; got {type(A).__name__}. Wrap a model of speeds in "
             "HelmholtzProblem, and a dense matrix in scipy.sparse.csr_array."
         )
-    return System.from_sparse(A, grid_shape)
+    return System.from_sparse(A, grid_shape, coordinates)
 
 
 def equation_behind(b: Any, system: System) -> Discretisation | None:
@@ -36,7 +45,7 @@ def equation_behind(b: Any, system: System) -> Discretisation | None:
 
 @torch.no_grad()
 def _has_matrix(grid: Discretisation, system: System) -> bool:
-    if grid.grid_shape != system.matrix.grid_shape:
+    if grid.grid_shape != system.matrix.grid_shape or system.order is not None:
         return False
     noise = torch.from_numpy(np.random.default_rng(0).standard_normal((1, *grid.grid_shape)) + 0j)
     own, fitted = grid.matrix().apply(noise), system.unit * system.matrix.apply(noise)

@@ -14,14 +14,18 @@ from neuralhelm.support.memory import CPU, empty, require_memory
 
 @dataclass(frozen=True)
 class Columns:
-    """A user's vector, grid of values or matrix of columns, as (n, k) `values` that are only ever read."""
+    """A user's vector, grid of values or matrix of columns, as (n, k) `values` that are only ever read.
+
+    `order` lists the row of `values` that belongs at each node of the grid, unless they are in the grid's order.
+    """
 
     values: np.ndarray | torch.Tensor
     shape: tuple[int, ...]
     grid_shape: tuple[int, ...]
+    order: np.ndarray | None = None
 
     @classmethod
-    def of(cls, data: Any, name: str, grid_shape: tuple[int, ...]) -> "Columns":
+    def of(cls, data: Any, name: str, grid_shape: tuple[int, ...], order: np.ndarray | None = None) -> "Columns":
         if scipy.sparse.issparse(data):
             require_memory(math.prod(data.shape) * data.dtype.itemsize, f"Making {name} dense")
             data = data.toarray()
@@ -32,9 +36,9 @@ class Columns:
             raise TypeError(f"{name} must hold numbers; its type is {values.dtype}.")
         size, shape = math.prod(grid_shape), tuple(values.shape)
         if shape in ((size,), grid_shape):
-            return cls(values.reshape(size, 1), shape, grid_shape)
+            return cls(values.reshape(size, 1), shape, grid_shape, order if len(shape) == 1 else None)
         if len(shape) == 2 and shape[0] == size:
-            return cls(values, shape, grid_shape)
+            return cls(values, shape, grid_shape, order)
         raise ValueError(
             f"{name} must have shape ({size},), ({size}, k) or that of the whole grid with its layers, {grid_shape}; "
             f"its shape is {shape}."
@@ -54,7 +58,7 @@ class Columns:
         else:
             fields = empty(part.shape, torch.complex128)
             fields.numpy()[:] = part
-        return fields.view(-1, *self.grid_shape)
+        return self._on_grid(fields)
 
     def map(self, fields_for: Callable[[slice], torch.Tensor], at_once: int) -> Any:
         """The fields for each group of `at_once` columns, put together in the kind and shape that the user gave."""
@@ -70,7 +74,15 @@ class Columns:
 
     def as_fields(self, given: torch.Tensor) -> torch.Tensor:
         """All of the user's own tensor as fields, in steps that autograd can follow."""
-        return given.to(torch.complex128).reshape(len(self.values), self.count).T.unflatten(1, self.grid_shape)
+        return self._on_grid(given.to(torch.complex128).reshape(len(self.values), self.count).T)
 
     def as_given(self, fields: torch.Tensor) -> torch.Tensor:
-        return fields.flatten(1).T.reshape(self.shape)
+        rows = fields.flatten(1)
+        if self.order is not None:
+            rows = torch.empty_like(rows).index_copy_(1, torch.from_numpy(self.order).to(rows.device), rows)
+        return rows.T.reshape(self.shape)
+
+    def _on_grid(self, rows: torch.Tensor) -> torch.Tensor:
+        if self.order is not None:
+            rows = rows.index_select(1, torch.from_numpy(self.order).to(rows.device))
+        return rows.unflatten(1, self.grid_shape)

@@ -1,4 +1,7 @@
-"""Row scalings of a stencil. These run once on the host, wherever the solver runs afterwards."""
+"""Row scalings of a stencil. These run once on the host, wherever the solver runs afterwards.
+
+Arrays are (row, nx), as for a stencil's kernels.
+"""
 
 import numpy as np
 
@@ -35,30 +38,38 @@ def _across(factor: complex, there: complex, back: complex) -> complex:
 
 @kernel
 def propagate_factors(
-    left: np.ndarray, right: np.ndarray, up: np.ndarray, down: np.ndarray, free: np.ndarray, factors: np.ndarray
+    left: np.ndarray,
+    right: np.ndarray,
+    across: tuple[np.ndarray, ...],
+    beside: np.ndarray,
+    middle_row: int,
+    free: np.ndarray,
+    factors: np.ndarray,
 ) -> None:
     """Row factors under which each link of a spanning tree is the same both ways. `factors` starts as zeros.
 
     The tree grows from the centre, a run of nodes along x at a time, so it finds its way around obstacles.
+    `across` are the links between rows, in opposite pairs, and `beside` is the row that each leads to, or -1.
     """
     ny, nx = free.shape
     runs = np.empty((ny * nx, 4), np.int32)
     for seed in range(-1, ny * nx):
-        y, x = (ny // 2, nx // 2) if seed < 0 else divmod(seed, nx) if factors.flat[seed] == 0 else (-1, -1)
+        y, x = (middle_row, nx // 2) if seed < 0 else divmod(seed, nx) if factors.flat[seed] == 0 else (-1, -1)
         if y < 0 or not free[y, x]:
             continue
-        coupling = right[y, x] + left[y, x] + up[y, x] + down[y, x]
-        links = int(right[y, x] != 0) + int(left[y, x] != 0) + int(up[y, x] != 0) + int(down[y, x] != 0)
+        coupling, links = right[y, x] + left[y, x], int(right[y, x] != 0) + int(left[y, x] != 0)
+        for link in across:
+            coupling, links = coupling + link[y, x], links + int(link[y, x] != 0)
         factors[y, x] = -links / coupling if coupling != 0 else 1
         runs[0, 0], runs[0, 1], count = y, x, 1
         _extend_run(runs[0], left, right, free, factors)
         while count:
             count -= 1
             y, origin, first, last = runs[count, 0], runs[count, 1], runs[count, 2], runs[count, 3]
-            for row in (y - 1, y + 1):
-                if not 0 <= row < ny:
+            for way in range(len(across)):
+                row, there, back = beside[y, way], across[way], across[way ^ 1]
+                if row < 0:
                     continue
-                there, back = (up, down) if row < y else (down, up)
                 for step in range(first - 1, last + 1):
                     x = origin if step < first else step
                     if factors[row, x] == 0 and free[row, x]:
@@ -109,7 +120,8 @@ def _extend_run(run: np.ndarray, left: np.ndarray, right: np.ndarray, free: np.n
 def scale_rows(
     start: int,
     stop: int,
-    offsets: np.ndarray,
+    neighbour_rows: np.ndarray,
+    steps: np.ndarray,
     opposite: np.ndarray,
     coefficients: np.ndarray,
     factors: np.ndarray,
@@ -127,7 +139,7 @@ def scale_rows(
             if factors[y, x] != 0 and not 1e-15 < _size(factors[y, x]) < 1e15:
                 worst = np.inf
         for plane in range(planes):
-            row, step, other = (y + offsets[plane, 0]) % ny, offsets[plane, 1], opposite[plane]
+            row, step, other = neighbour_rows[y, plane], steps[plane], opposite[plane]
             for first in range(0, nx, LANES):
                 # Whole packs, where nothing is held, nothing wraps, and nothing is asymmetric at all.
                 if not any_held and other >= 0 and first + step >= 0 and first + max(step, 0) + LANES <= nx:

@@ -1,4 +1,4 @@
-"""From compressed rows to the planes of a stencil."""
+"""From compressed rows to the planes of a stencil. Grids are (nz, ny, nx) here, with nz = 1 in two dimensions."""
 
 import numpy as np
 
@@ -7,31 +7,50 @@ from neuralhelm.linalg.cpu.simd import read, write
 
 MAX_REACH = 4
 SPAN = 2 * MAX_REACH + 1
-TOO_FAR = SPAN * SPAN
+TOO_FAR = SPAN**3
+
+Triple = tuple[int, int, int]
 
 
 @kernel
-def _slot(y: int, x: int, column: int, ny: int, nx: int, per_row: float) -> int:
-    """The place of node (y, x)'s neighbour `column` in the SPAN x SPAN window, the short way round."""
-    row = int((column + 0.5) * per_row)
-    dy, dx = row - y, column - row * nx - x
-    if 2 * abs(dy) > ny:
-        dy += -ny if dy > 0 else ny
-    if 2 * abs(dx) > nx:
-        dx += -nx if dx > 0 else nx
-    return TOO_FAR if max(abs(dy), abs(dx)) > MAX_REACH else (dy + MAX_REACH) * SPAN + dx + MAX_REACH
+def _place(node: int, shape: Triple) -> Triple:
+    """By multiplying, which is quicker than dividing integers."""
+    _, ny, nx = shape
+    row = int((node + 0.5) * (1 / nx))
+    z = int((row + 0.5) * (1 / ny))
+    return z, row - z * ny, node - row * nx
 
 
 @kernel
-def find_slots(
-    start: int, stop: int, step: int, ny: int, nx: int, pointers: np.ndarray, columns: np.ndarray, values: np.ndarray
-) -> np.ndarray:
-    """Which places of the window, or `TOO_FAR`, hold a non-zero in every `step`-th node of a range."""
-    used, per_row = np.zeros(TOO_FAR + 1, np.bool_), 1 / nx
-    for node in range(start, stop, step):
-        y = int((node + 0.5) * per_row)
+def _short_way(step: int, size: int) -> int:
+    return step if 2 * abs(step) <= size else step - size if step > 0 else step + size
+
+
+@kernel
+def _slot_of(dz: int, dy: int, dx: int) -> int:
+    """The place of an offset in the window of `SPAN` nodes a side."""
+    if max(abs(dz), abs(dy), abs(dx)) > MAX_REACH:
+        return TOO_FAR
+    return ((dz + MAX_REACH) * SPAN + dy + MAX_REACH) * SPAN + dx + MAX_REACH
+
+
+@kernel
+def _slot(here: Triple, column: int, shape: Triple) -> int:
+    """That of the neighbour `column` of a node, the short way round."""
+    z, y, x = _place(column, shape)
+    return _slot_of(
+        _short_way(z - here[0], shape[0]), _short_way(y - here[1], shape[1]), _short_way(x - here[2], shape[2])
+    )
+
+
+@kernel
+def find_slots(step: int, shape: Triple, pointers: np.ndarray, columns: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Which places of the window, or `TOO_FAR`, hold a non-zero in every `step`-th node."""
+    used = np.zeros(TOO_FAR + 1, np.bool_)
+    for node in range(0, len(pointers) - 1, step):
+        here = _place(node, shape)
         for entry in range(pointers[node], pointers[node + 1]):
-            slot = _slot(y, node - y * nx, columns[entry], ny, nx, per_row)
+            slot = _slot(here, np.intp(columns[entry]), shape)
             if not used[slot] and values[entry] != 0:
                 used[slot] = True
                 if slot == TOO_FAR:
@@ -43,6 +62,7 @@ def find_slots(
 def fill_planes(
     start: int,
     stop: int,
+    shape: Triple,
     pointers: np.ndarray,
     columns: np.ndarray,
     values: np.ndarray,
@@ -51,29 +71,32 @@ def fill_planes(
     coefficients: np.ndarray,
 ) -> bool:
     """Write `factor` times a range of grid rows to their planes. Return whether every non-zero had one."""
-    planes, ny, nx = coefficients.shape
-    plane_of_slot, steps = np.full(TOO_FAR + 1, -1), np.empty(planes, np.intp)
+    (planes, rows, nx), ny = coefficients.shape, shape[1]
+    plane_of_slot, steps, reach_y, reach_x = np.full(TOO_FAR + 1, -1), np.empty(planes, np.intp), 0, 0
     for plane in range(planes):
-        plane_of_slot[(offsets[plane, 0] + MAX_REACH) * SPAN + offsets[plane, 1] + MAX_REACH] = plane
-        steps[plane] = offsets[plane, 0] * nx + offsets[plane, 1]
-    for y in range(start, stop):
+        dz, dy, dx = offsets[plane, 0], offsets[plane, 1], offsets[plane, 2]
+        plane_of_slot[_slot_of(dz, dy, dx)], steps[plane] = plane, (dz * ny + dy) * nx + dx
+        reach_y, reach_x = max(reach_y, abs(dy)), max(reach_x, abs(dx))
+    for row in range(start, stop):
+        z, y = divmod(row, ny)
         for x in range(nx):
-            node = y * nx + x
+            node = row * nx + x
             first, last = np.intp(read(pointers, node)), np.intp(read(pointers, node + 1))
             # Nearly every row has each neighbour once, in order, and none around an edge.
-            is_plain = last - first == planes and MAX_REACH <= x < nx - MAX_REACH
+            is_plain = last - first == planes and reach_x <= x < nx - reach_x and reach_y <= y < ny - reach_y
             if is_plain:
                 for plane in range(planes):
                     is_plain &= read(columns, first + plane) - node == read(steps, plane)
-                    write(coefficients, plane * ny * nx + node, _times(factor, read(values, first + plane)))
+                    write(coefficients, plane * rows * nx + node, _times(factor, read(values, first + plane)))
             if not is_plain:
-                coefficients[:, y, x] = 0
+                for plane in range(planes):
+                    coefficients[plane, row, x] = 0
                 for entry in range(first, last):
                     if values[entry] != 0:
-                        plane = plane_of_slot[_slot(y, x, columns[entry], ny, nx, 1 / nx)]
+                        plane = plane_of_slot[_slot((z, y, x), np.intp(columns[entry]), shape)]
                         if plane < 0:
                             return False
-                        coefficients[plane, y, x] += _times(factor, values[entry])
+                        coefficients[plane, row, x] += _times(factor, values[entry])
     return True
 
 
