@@ -161,16 +161,15 @@ class Solver:
 
     def _where_it_fits(self, job: Callable[[torch.device], Result]) -> Result:
         """``job(device)`` for the method's device. Under "auto", the method moves to the CPU if a GPU runs short."""
-        device = self.method.device
-        try:
+        first = self.method.device
+
+        def follow(device: torch.device) -> Result:
+            if device != first:
+                with self._lock:
+                    self._device, self._method = "cpu", None
             return job(device)
-        except OUT_OF_MEMORY:
-            if device == CPU or self._device != "auto":
-                raise
-        with self._lock:
-            self._device, self._method = "cpu", None
-        torch.cuda.empty_cache()
-        return job(CPU)
+
+        return where_it_fits(self._device, follow, first=first)
 
     def _solve_until_done(
         self,

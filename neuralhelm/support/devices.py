@@ -51,9 +51,9 @@ def resolve_device(device: Any) -> torch.device:
         raise RuntimeError(f'torch cannot run on device={device!r}. Use "auto" or "cpu". It says: {error}') from error
 
 
-def where_it_fits(device: Any, job: Callable[[torch.device], Result]) -> Result:
-    """``job(device)``. Under "auto", a job that is too large for the GPU starts again on the CPU."""
-    chosen = resolve_device(device)
+def where_it_fits(device: Any, job: Callable[[torch.device], Result], *, first: torch.device | None = None) -> Result:
+    """``job(device)``, or ``job(first)``. Under "auto", a job that is too large for the GPU starts again on the CPU."""
+    chosen = first or resolve_device(device)
     try:
         return job(chosen)
     except OUT_OF_MEMORY:
