@@ -18,7 +18,7 @@ CHECKPOINT = "training checkpoint"
 
 @dataclass
 class Progress:
-    """`learning_rate` is the largest, as the run was given it. The earliest files did not keep it."""
+    """`learning_rate` is the largest, as the latest step was given it. The earliest files did not keep it."""
 
     learning_rate: float | None
     losses: list[float] = field(default_factory=list)
@@ -43,7 +43,9 @@ class Checkpoint:
             }
         # As bits, because a loss may be NaN, which a weight file otherwise takes for damage.
         tensors["losses"] = torch.tensor(progress.losses, dtype=torch.float64, device=CPU).view(torch.int64)
-        notes = {"label": self.label, "seconds": repr(progress.seconds), "learning_rate": str(progress.learning_rate)}
+        notes = {"label": self.label, "seconds": repr(progress.seconds)}
+        if progress.learning_rate is not None:
+            notes["learning_rate"] = str(progress.learning_rate)
         WeightFile(CHECKPOINT, tensors, notes).save(self.path)
 
     def restore(

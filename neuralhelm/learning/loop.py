@@ -5,6 +5,7 @@ import math
 import signal
 import threading
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -44,6 +45,7 @@ def train(
     `require_sound` raises `TrainingError` for losses that show harm.
 
     With a new `learning_rate`, a checkpoint resumes unless its run has ended or failed. Training then starts again.
+    An ended run whose rate was not recorded is given back as it is, with a warning.
     """
     if max_steps is None and max_time is None:
         raise ValueError("Training needs a limit: give max_steps, max_time or both.")
@@ -65,7 +67,13 @@ def train(
         return False
 
     progress = (checkpoint and checkpoint.restore(network, optimiser, is_worth_resuming)) or Progress(learning_rate)
-    progress.learning_rate = learning_rate
+    if checkpoint and progress.learning_rate is None and share_spent(progress) >= 1:
+        warnings.warn(
+            f"{str(checkpoint.path)!r} holds a finished run whose learning rate is unknown. These are its weights and "
+            f"losses: nothing was trained at {learning_rate:g}. To train again, delete it or name another checkpoint.",
+            stacklevel=2,
+        )
+        return progress.losses
     history, stream = progress.losses, losses(len(progress.losses))
     start, saved_at, steps_saved = time.monotonic() - progress.seconds, progress.seconds, len(history)
 
@@ -90,6 +98,7 @@ def train(
                 with uninterrupted():
                     _step(network, optimiser, learning_rate * min(warmth, 1, 1.3 * (1 - done)))
                     history.append(loss.item())
+                    progress.learning_rate = learning_rate
                 if _has_diverged(history):
                     # Keep weights that still gave a finite loss, for a lower rate to go on from.
                     if len(history) - _MOST_BAD_STEPS > steps_saved:

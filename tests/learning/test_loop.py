@@ -5,6 +5,7 @@ import torch
 
 from neuralhelm.learning.checkpoint import Checkpoint
 from neuralhelm.learning.loop import TrainingError, train
+from neuralhelm.learning.weights import WeightFile
 
 
 def test_solves_an_ill_conditioned_regression_despite_bad_steps():
@@ -85,3 +86,16 @@ def test_a_checkpoint_that_gives_no_finite_loss_is_not_resumed_for_ever(tmp_path
     with pytest.raises(TrainingError, match="Lower the learning rate"):
         descend(checkpoint, 1000.0, cliff=-1)
     assert descend(checkpoint, 0.01, cliff=-1) == descend(None, 0.01)
+
+
+def test_a_run_of_unknown_rate_is_never_said_to_have_used_the_new_one(tmp_path):
+    checkpoint = Checkpoint(tmp_path / "checkpoint", "a test")
+    finished, saved = descend(checkpoint, 1.0), WeightFile.load(checkpoint.path)
+    del saved.notes["learning_rate"]
+    saved.save(checkpoint.path)
+    with pytest.warns(UserWarning, match="finished run whose learning rate is unknown.*delete it"):
+        assert descend(checkpoint, 0.01) == finished
+    assert descend(checkpoint, 0.01, max_steps=40, last_step=30) == finished
+    assert "learning_rate" not in WeightFile.load(checkpoint.path).notes
+    assert len(descend(checkpoint, 0.01, max_steps=40)) == 40
+    assert WeightFile.load(checkpoint.path).notes["learning_rate"] == "0.01"
