@@ -12,6 +12,8 @@ from neuralhelm.support.memory import has_memory, require_memory
 
 # The least that it was seen to take in double precision, so that nothing is refused which would fit.
 _BYTES_PER_ENTRY, _BYTES_PER_ROW = 18, 550
+# Of the Cholesky factor of A^T A. Triangular patterns store the least, at two thirds of it.
+_LEAST_SHARE_STORED = 0.6
 _JOB = "Factoring this matrix with splu"
 
 
@@ -25,12 +27,19 @@ def require_room_to_factor(matrix: scipy.sparse.csc_array, options: Mapping[str,
 
 
 def estimate_entries(matrix: scipy.sparse.csc_array, options: Mapping[str, Any]) -> int:
-    """Those of L and U together. It is close for a symmetric pattern, and within a factor of two or so otherwise."""
+    """The entries that SuperLU will store for L and U, as its ``nnz`` counts them. The estimate errs on the low side.
+
+    It is within a tenth for a symmetric pattern whose pivots stay on the diagonal. Other patterns give about half.
+    A dense row that becomes a pivot adds fill which no pattern shows, and the estimate may then be many times too low.
+
+    SuperLU also stores zeros, to make dense blocks: for a random triangular matrix, twenty times as many as there are
+    entries in ``L`` and ``U``. They take memory, so they count.
+    """
     size, pattern = matrix.shape[0], scipy.sparse.csr_array(matrix != 0)
     if is_nearly_symmetric(pattern):
         order = _places(pattern, options).argsort()
         return size + 2 * _cholesky_entries(pattern[order][:, order])
-    # Whatever the pivots, L and U each lie within the Cholesky factor of A^T A, and they fill about half of it.
+    # Whatever the pivots, L and U each lie within the Cholesky factor of A^T A.
     # The ordering leaves out dense rows, which seldom become pivots.
     lengths = np.diff(pattern.indptr)
     pattern = pattern[(lengths > 0) & (lengths <= 10 * size**0.5)]
@@ -40,7 +49,8 @@ def estimate_entries(matrix: scipy.sparse.csc_array, options: Mapping[str, Any])
     places = _places(padded, options)[height:].argsort().argsort()[columns]
     # A row joins all its columns in A^T A. Joining each to the first gives the same factor.
     firsts = np.minimum.reduceat(places, pattern.indptr[:-1])[rows]
-    return size + _cholesky_entries(scipy.sparse.coo_array((pattern.data, (firsts, places)), shape=matrix.shape))
+    joined = scipy.sparse.coo_array((pattern.data, (firsts, places)), shape=matrix.shape)
+    return size + int(_LEAST_SHARE_STORED * _cholesky_entries(joined))
 
 
 def is_nearly_symmetric(pattern: scipy.sparse.sparray) -> bool:

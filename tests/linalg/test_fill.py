@@ -39,6 +39,8 @@ SYMMETRIC = {
 }
 UNSYMMETRIC = {
     "random": lambda rng: with_diagonal(sp.random_array((800, 800), density=0.005, rng=rng)),
+    "triangular": lambda rng: with_diagonal(sp.tril(sp.random_array((1000, 1000), density=0.01, rng=rng))),
+    "upwind": lambda rng: sp.tril(grid(70), format="csc"),
     "shuffled rows": lambda rng: grid(70)[rng.permutation(4900)],
     "a dense row": lambda rng: sp.vstack([grid(70)[rng.permutation(4899)], np.full((1, 4900), 1e-6)], "csc"),
 }
@@ -55,9 +57,15 @@ def test_the_count_is_that_of_a_dense_cholesky_factor(rng, density):
 @pytest.mark.parametrize("name", SYMMETRIC | UNSYMMETRIC)
 def test_the_estimate_is_near_the_fill_and_not_above_it(rng, name):
     matrix = (SYMMETRIC | UNSYMMETRIC)[name](rng)
-    assert 0.4 < estimate_entries(matrix, {}) / splu(matrix).nnz <= 1.02
+    least = 0.25 if name == "a dense row" else 0.4
+    assert least < estimate_entries(matrix, {}) / splu(matrix).nnz <= 1.02
     if name in SYMMETRIC:
         assert 0.9 < estimate_entries(matrix, TUNED_SPLU) / splu(matrix, **TUNED_SPLU).nnz <= 1.02
+
+
+def test_a_dense_row_that_becomes_a_pivot_leaves_the_estimate_low():
+    bordered = sp.block_array([[grid(30), np.ones((900, 1))], [np.full((1, 900), 9.0), None]], format="csc")
+    assert 0.05 < estimate_entries(bordered, {}) / splu(bordered).nnz < 0.5
 
 
 def test_a_matrix_with_no_grid_is_refused_only_if_its_factors_do_not_fit(rng, monkeypatch):
