@@ -8,11 +8,21 @@ import numpy as np
 from neuralhelm.io.contents import Entry, entry_of, step_of
 from neuralhelm.io.esri import is_esri_grid, read_esri_grid
 from neuralhelm.io.files import File, option
-from neuralhelm.io.names import axis_named, words_in
-from neuralhelm.io.tables import MISSING, Table, is_numeric, may_count_the_rest, read_text, split_table
+from neuralhelm.io.names import axis_named, is_unit, unit_named, without_brackets, words_in
+from neuralhelm.io.tables import (
+    MISSING,
+    Table,
+    are_numbered,
+    is_comment,
+    is_numeric,
+    may_count_the_rest,
+    read_text,
+    split_table,
+)
 from neuralhelm.support.inputs import require_choice
 
 LABELS = ("none", "row", "column", "both")
+_DIGIT = re.compile(r"\d")
 _ADVICE = (
     f"Say which numbers are labels with {option('labels')}: the first 'row', the first 'column', 'both' or 'none'."
 )
@@ -28,13 +38,16 @@ def read_grid(file: File, *, decimal: str | None, labels: str | None, is_model: 
     has_row, has_column = _marked_labels(table) if labels is None else (labels in ("row", "both"), labels in LABELS[2:])
     body = table.without_first_row() if has_row else table
     down, body = body.split_first_column() if has_column else (None, body)
-    values = body.numbers()
+    values = body.numbers(_ADVICE)
     x = _row_labels(table, values.shape[1], has_column) if has_row else None
     z = _as_numbers(down) if down else None
     if labels is None:
         if is_model:
             _refuse_list_of_points(table, values)
+            _refuse_stack(body)
         _refuse_doubtful_edges(table, values, x)
+    if has_row and len({unit_named(word) for word in words_in(_corner(table))} - {None}) > 1:
+        return entry_of(values)
     is_index = not has_row or not has_column or not _corner(table)
     return entry_of(values, steps=lambda: (_step(z, is_index), _step(x, is_index)))
 
@@ -47,9 +60,9 @@ def _corner(table: Table) -> str:
 def _marked_labels(table: Table) -> tuple[bool, bool]:
     """Whether the file itself shows that its first row and its first column are labels."""
     first, corner = table.cells(0), _corner(table)
-    if len(table.rows) > 1 and table.width > 1 and table.width - len(first) in (0, 1):
+    if len(table.rows) > 1 and table.width > 1 and table.width - len(first) in (0, 1) and _DIGIT.search(table.rows[0]):
         is_short = len(first) < table.width
-        if not (re.search(r"\d", corner) or MISSING.fullmatch(corner)) and (not is_short or table.separator is None):
+        if not (_DIGIT.search(corner) or MISSING.fullmatch(corner)) and (not is_short or table.separator is None):
             if [axis_named(word) for word in words_in(corner) if axis_named(word)][:2] == ["x", "z"]:
                 raise ValueError(
                     f"The corner of {table.name}, {corner!r}, suggests a row for each x. If so, give labels='both' and "
@@ -59,8 +72,9 @@ def _marked_labels(table: Table) -> tuple[bool, bool]:
         # This is how pandas names columns.
         if len(first) > 2 and first == [str(count) for count in range(len(first))]:
             return not is_short and table.cells(1)[:2] != ["1", "2"], False
-    names = table.names_in(table.headings[-1]) if table.headings else []
-    if table.width > 1 and len(names) == table.width and not any(map(axis_named, names[1:])):
+    headings = [heading for heading in table.headings if not is_comment(heading)] or table.headings
+    names = table.names_in(headings[-1]) if headings else []
+    if 1 < table.width == len(names) and not any(axis_named(name) and not _DIGIT.search(name) for name in names[1:]):
         return False, names[0].lower() in ("", "index") or axis_named(names[0]) == "z"
     return False, False
 
@@ -124,15 +138,40 @@ def _is_monotonic(values: np.ndarray) -> bool:
     return bool((steps > 0).all() or (steps < 0).all())
 
 
-def _refuse_list_of_points(table: Table, values: np.ndarray) -> None:
-    if values.shape[1] not in (3, 4) or len(values) < 4:
-        return
-    names = table.names_in(table.headings[-1]) if table.headings else []
-    is_named = len(names) == table.width and len(set(map(axis_named, names)) - {None}) > 1
-    counts = [len(np.unique(column)) for column in values.T[:-1]]
-    fills_a_grid = sorted(counts)[-2] > 1 and len(values) <= np.prod(counts, dtype=float) <= 1.25 * len(values)
-    if is_named or (fills_a_grid and len(np.unique(values[:, :-1], axis=0)) == len(values)):
+def _refuse_stack(table: Table) -> None:
+    heights = np.diff([0, *np.flatnonzero(np.diff(table.lines) > 1) + 1, len(table.lines)])
+    if len(heights) > 1 and heights.min() == heights.max() > 2:
         raise ValueError(
-            f"{table.name} seems to list coordinates and a value on each line. Save the values alone, with a line for "
-            "each depth. If they are values already, give labels='none' (--labels none)."
+            f"{table.name} seems to hold {len(heights)} grids of {heights[0]} rows. Save one grid alone, or a volume "
+            f"in a format such as .npy. If it is one grid, say so with {option('labels')}, such as 'none'."
         )
+
+
+def _refuse_list_of_points(table: Table, values: np.ndarray) -> None:
+    is_named = any(_names_quantities(table, heading) for heading in table.headings)
+    if is_named or any(_fills_a_grid(values[:, :count]) for count in (2, 3) if count < values.shape[1]):
+        raise ValueError(
+            f"{table.name} seems to list coordinates and a value, or several quantities, on each line. Save one "
+            "quantity alone, with a line for each depth and a column for each x. If the file is such a grid, say "
+            f"whether its first column holds labels with {option('labels')}: 'column' or 'none'."
+        )
+
+
+def _names_quantities(table: Table, heading: str) -> bool:
+    """The columns of a grid are places, so their names are letters, or differ only in their numbers."""
+    names = table.names_in(without_brackets(heading))
+    if is_comment(heading):
+        names = names if len(names) == table.width else re.findall(r"\w+", without_brackets(heading))
+        if not any(map(axis_named, names)):
+            return False
+    if len(names) != table.width or table.width < 2 or all(map(is_unit, names)):
+        return False
+    has_two_axes = len(set(map(axis_named, names)) - {None}) > 1 and not _DIGIT.search(names[-1])
+    are_places = are_numbered(names[1:]) and _DIGIT.search(names[-1])
+    return has_two_axes or not (are_places or all(len(name) == 1 for name in names[1:]))
+
+
+def _fills_a_grid(points: np.ndarray) -> bool:
+    counts = sorted(len(np.unique(column)) for column in points.T)
+    is_full = len(points) > 3 and counts[-2] > 1 and np.prod(counts, dtype=float) <= 1.25 * len(points)
+    return bool(is_full and len(np.unique(points, axis=0)) == len(points))

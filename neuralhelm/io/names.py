@@ -1,4 +1,4 @@
-"""The axis and the unit that the name of a column stands for."""
+"""The axis, the unit or the property that the name of a column or of an array stands for."""
 
 import re
 
@@ -18,6 +18,11 @@ _AXES = {
     "x": "x|easting|east|offset|distance|range|lateral|horizontal(distance)?",
     "y": "y|northing|north",
     "z": "z|depth|vertical",
+}
+_PROPERTIES = {
+    "speed": "vp?|c|vel|velocity|velocities|speeds?|sos|slowness",
+    "density": "rho|den|dens|density",
+    "quality": "qp?|quality",
 }
 _BRACKETS = re.compile(r"\([^()]*\)|\[[^\[\]]*\]")
 _LONGEST_NAME = 60
@@ -43,6 +48,16 @@ def axis_named(name: str) -> str | None:
 def unit_named(name: str) -> str | None:
     words = words_in(name)
     return next((unit for unit, names in _UNITS.items() if words and re.fullmatch(names, words[-1])), None)
+
+
+def is_unit(cell: str) -> bool:
+    return bool(re.fullmatch(rf"\(.*\)|\[.*\]|(in )?({_UNIT})|\w+/\w\S*", cell, re.IGNORECASE))
+
+
+def property_named(name: str) -> str | None:
+    """For the names of arrays, such as vp, c0 and model.rho_smooth."""
+    words = words_in(re.split(r"[./]", name)[-1])
+    return next((each for each, names in _PROPERTIES.items() if any(re.fullmatch(names, word) for word in words)), None)
 
 
 def is_qualifier(word: str) -> bool:

@@ -1,5 +1,6 @@
 """The positions of sources and receivers."""
 
+import itertools
 import re
 from collections.abc import Sequence
 
@@ -8,14 +9,14 @@ import numpy as np
 from neuralhelm.io.arrays import ReadingOptions, choosing
 from neuralhelm.io.contents import Entry
 from neuralhelm.io.files import format_by_ending, opened, option
-from neuralhelm.io.names import axis_named, is_qualifier, unit_named, without_brackets, words_in
-from neuralhelm.io.tables import Table, may_count_the_rest, read_text, split_table
+from neuralhelm.io.names import axis_named, is_qualifier, is_unit, unit_named, without_brackets, words_in
+from neuralhelm.io.tables import NOT_DATA, Table, is_comment, may_count_the_rest, read_text, split_table
 from neuralhelm.support.files import PathLike
 from neuralhelm.support.inputs import read_finite
 
 _ADVICE = f"Say what each column holds with {option('columns')}, such as 'x,z' or 'id,x,z'."
 _LONGEST_HEADER = 10_000
-_TITLE_WORD = re.compile(r"\d+|sources|receivers|shots|positions|coordinates|survey|line|list|geometry", re.IGNORECASE)
+_OTHER_AXES = re.compile(r"\b(lon|lat|longitude|latitude|elev\w*|height|altitude)\b", re.IGNORECASE)
 _SUMMARY = re.compile(r"(grand |sub)?(totals?|sum|mean|average|min|max|count):?", re.IGNORECASE)
 
 
@@ -65,6 +66,7 @@ def read_positions(
     table, is_indexed = _without_numbered_header(table, header)
     table.require_equal_rows()
     _refuse_total(table)
+    _refuse_words_under_header(table)
     if columns:
         order = _stated(columns, table.width, table.name)
         _refuse_swap(table, order)
@@ -72,10 +74,10 @@ def read_positions(
         order = _named(table) or [is_indexed + each for each in _unnamed(table.width - is_indexed, table.name)]
     _require_count(order, ndim, table.name)
     _require_one_unit(table, order)
-    positions = table.take(order).numbers()
+    positions = table.take(order).numbers(_ADVICE)
     if not (is_finite := np.isfinite(positions).all(1)).all():
         raise ValueError(f"Line {table.lines[is_finite.argmin()]} of {table.name} holds a position that is not finite.")
-    is_count = len(positions) > 1 and positions[0, 0] in (0, 1) and (np.diff(positions[:, 0]) == 1).all()
+    is_count = len(positions) > 1 and positions[0, 0].is_integer() and (np.diff(positions[:, 0]) == 1).all()
     if is_count and order == [0, 1, 2] and not columns and not _named(table):
         raise ValueError(f"The first column of {table.name} may be depths, or may number the rows. {_ADVICE}")
     return positions
@@ -145,6 +147,8 @@ def _headers_in(table: Table, heading: str) -> list[list[str]]:
 
 
 def _order_in(table: Table, heading: str) -> list[int] | None:
+    if re.search(r"[(\[][^)\]]*\bup(wards?)?\b", heading[:_LONGEST_HEADER], re.IGNORECASE):
+        return None
     for names in _headers_in(table, heading):
         axes = [axis_named(name) for name in names]
         named = sorted(filter(None, axes))
@@ -175,6 +179,8 @@ def _named(table: Table) -> list[int] | None:
     for heading in table.headings if table.width > 1 else ():
         words = [word for word in words_in(heading[:_LONGEST_HEADER]) if word not in ("north", "east")]
         mentioned = "".join(dict.fromkeys(filter(None, map(axis_named, words))))
+        if is_comment(heading) and not mentioned and not _OTHER_AXES.search(heading):
+            continue
         is_usual = mentioned in ("", "z", "zx" if table.width == 2 else "zyx")
         if not is_usual or any(_are_names(names, table.separator) for names in _headers_in(table, heading)):
             raise ValueError(
@@ -186,16 +192,24 @@ def _named(table: Table) -> list[int] | None:
 
 def _are_names(cells: list[str], separator: str | None) -> bool:
     """Rather than a row of units or, between spaces, the words of a title such as "Source positions"."""
-    if all(unit_named(cell) and is_qualifier(cell) for cell in cells):
-        return False
-    return bool(separator) or not any(_TITLE_WORD.fullmatch(cell) for cell in cells)
+    return not all(map(is_unit if separator else is_qualifier, cells))
+
+
+def _refuse_words_under_header(table: Table) -> None:
+    """Only a row of units, or of other names for the axes, may stand between a header and its positions."""
+    for heading in itertools.dropwhile(lambda heading: not _order_in(table, heading), table.headings):
+        has_units = sum(map(is_unit, table.names_in(heading))) > 1
+        if not (is_comment(heading) or has_units or _order_in(table, heading)):
+            raise ValueError(
+                f"{table.name} has {heading.strip()[:80]!r} under its header, which is no position. {NOT_DATA}"
+            )
 
 
 def _refuse_total(table: Table) -> None:
     if label := next(filter(_SUMMARY.fullmatch, table.cells(-1)), None):
         raise ValueError(
             f"Line {table.lines[-1]} of {table.name}, {label!r}, seems to sum up the rows above it. If so, start it "
-            "with #. If it is a position, give it another name."
+            "with # and a space. If it is a position, give it another name."
         )
 
 

@@ -10,18 +10,22 @@ from dataclasses import dataclass
 import numpy as np
 
 from neuralhelm.io.files import File, require_text
+from neuralhelm.io.names import is_unit
 from neuralhelm.io.numerals import decimal_mark, grouped, without_groups
 from neuralhelm.support.inputs import require_choice
 from neuralhelm.support.memory import require_memory
 
 COMMENT_MARKS = "#%!"
-MISSING = re.compile(r"#(N/A|DIV/0!|VALUE!|REF!|NUM!|NAME\?)|N/?A|NULL|None|[+-]?(nan|inf)", re.IGNORECASE)
-# A spreadsheet's errors also start with #, in any language, and the rest of their row is data.
-_ERROR = r"#(N/A|DIV/0!|VALUE!|REF!|NUM!|NAME\?)|#(###+|\W?[A-Z/0]{2,}[!?]?)\"?[;,|\t] *\"?[+-]?\d"
-_COMMENT = re.compile(rf'(^\s*"?|(?<=[\d.,;"])\s+)(?!{_ERROR})[{COMMENT_MARKS}].*')
+# What a spreadsheet shows for a number that it lacks or has no room for, in any language.
+_ERROR = r"#(##+|NV|\w/\w|\W?[^\W\d][\w/]*[!?])"
+MISSING = re.compile(rf"{_ERROR}|N/?A|NULL|None|[+-]?(nan|inf)", re.IGNORECASE)
+_ERROR_CELL = rf'({_ERROR}|#[A-Z]{{2,}}(?=[;,|\t]))"?( *[;,|\t]| +[\d#+-]|\s*$)'
+_COMMENT = re.compile(rf'^\s*#+\s*$|(^\s*"?|(?<=[\d.,;"])\s+)(?!{_ERROR_CELL})[{COMMENT_MARKS}].*')
+NOT_DATA = "If that line is not data, start it with # and a space."
 _NOT_A_NUMBER = re.compile(r"\b(\d{4}-\d\d-\d\d\S*|\d\d?([./-])\d\d?\2\d{4}|\d\d?:\d\d(:\d\d)?|[123]-?[dD]\b(?![+-]))")
 # With a sign, a unit or a slip of the finger.
 _NEARLY_A_NUMBER = re.compile(r"\W{0,2}\d[\d.,' ]*([ed][+-]?\d+)?\s*\S{0,5}", re.IGNORECASE)
+_RULE = re.compile(r"[\s|+:]*([-=_]{3,}[\s|+:]*)+")
 _NUMBER_IN_TEXT = re.compile(r"(?<![\w.])\d")
 _SPACES_IN_NUMBERS = "\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}"
 # Stands between cells once their quotes are gone.
@@ -37,6 +41,7 @@ class Table:
     """Rows of text, the line of the file that each is on, and the titles and comments above them.
 
     `separator` is the file's, with None for any white space. `between` is what stands between the cells of `rows`.
+    `marked` has, by number, the lines that start with a comment mark and no space.
     """
 
     name: str
@@ -47,6 +52,7 @@ class Table:
     between: str | None
     decimal: str | None
     margin: int = 0
+    marked: dict[int, str] = dataclasses.field(default_factory=dict)
 
     @property
     def width(self) -> int:
@@ -69,6 +75,7 @@ class Table:
 
     def split_first_column(self) -> tuple["Table", "Table"]:
         self.require_equal_rows()
+        self._refuse_marked_names()
         if self.width == 1:
             raise ValueError(f"{self.name} holds no numbers beside its first column.")
         first, rest = zip(*(row.split(self.between, 1) for row in self.rows), strict=True)
@@ -76,6 +83,8 @@ class Table:
 
     def take(self, columns: Sequence[int]) -> "Table":
         self.require_equal_rows()
+        if 0 not in columns:
+            self._refuse_marked_names()
         if list(columns) == list(range(self.width)):
             return self
         cells, between = (row.split(self.between) for row in self.rows), self.between or " "
@@ -91,8 +100,8 @@ class Table:
                 f"{self.lines[widths.index(usual)]} has {usual}.{self._advice(odd)}"
             )
 
-    def numbers(self) -> np.ndarray:
-        """Every cell, as (row, column)."""
+    def numbers(self, advice_on_names: str = "") -> np.ndarray:
+        """Every cell, as (row, column). The advice is for a column that holds names."""
         rows = self._in_plain_notation()
         try:
             return self._parse(rows)
@@ -104,14 +113,26 @@ class Table:
             middle = (low + high) // 2
             low, high = (middle, high) if self._parses(rows[low:middle]) else (low, middle)
         column = next(index for index, cell in enumerate(rows[low].split(self.between)) if not self._parses([cell]))
-        cell = self.cells(low)[column]
+        cell, advice = self.cells(low)[column], self._advice(low)
+        if cell and not any(is_numeric(self.cells(row)[column]) for row in range(len(rows))):
+            advice = f" {advice_on_names}".rstrip()
         raise ValueError(
             f"Line {self.lines[low]} of {self.name} holds {repr(cell[:40]) if cell else 'an empty cell'}, which is no "
-            f"number.{self._advice(low)}"
+            f"number.{advice}"
         )
 
     def _advice(self, index: int) -> str:
-        return " If that line is not data, start it with #." if index in (0, len(self.rows) - 1) else ""
+        return f" {NOT_DATA}" if index in (0, len(self.rows) - 1) else ""
+
+    def _refuse_marked_names(self) -> None:
+        """In a column of names, #2 may be a name."""
+        for number, line in self.marked.items():
+            cells = split(line, self.separator)[self.margin :]
+            if len(cells) >= self.width and sum(map(is_numeric, cells[1:])) >= sum(map(is_numeric, self.cells(-1)[1:])):
+                raise ValueError(
+                    f"Line {number} of {self.name} starts with {cells[0][:40]!r}, so it may be a comment or a row. To "
+                    "keep it, delete the mark. To leave it out, put a space after the mark."
+                )
 
     def _parse(self, rows: list[str]) -> np.ndarray:
         # NumPy would pass over an empty row.
@@ -161,18 +182,19 @@ def split_table(text: str, name: str, *, decimal: str | None = None, least_colum
     rows = [bare[number - 1] for number in lines]
     sample = _sample(rows)
     if not sample:
-        raise ValueError(f"{name} holds no table of numbers.")
+        raise ValueError(f"{name} holds no table of numbers{', outside its comments' * has_comments}.")
     separator = next((mark for mark, _ in Counter(map(_separator, sample)).most_common() if mark), None)
     if separator == decimal and least_columns == 1 and all(row.count(",") <= 1 for row in sample):
         separator = None
     start = _first_row(rows, separator, next(row for row in sample if _separator(row) == separator or not separator))
-    headings = [line for line in written[: lines[start] - 1] if line.strip(_BLANK)]
+    headings = [line for line in written[: lines[start] - 1] if line.strip(_BLANK) and not _RULE.fullmatch(line)]
     rows, between = rows[start:], separator
     if not text.isascii():
         rows = _without_spaces_in_numbers(rows, separator, name)
     if any('"' in row for row in rows):
         rows, between = [_UNQUOTED.join(split(row, separator)) for row in rows], _UNQUOTED
-    table = Table(name, headings, rows, lines[start:], separator, between, decimal)
+    marked = {number: line for number, line in enumerate(written, 1) if re.match(rf'\s*"?[{COMMENT_MARKS}]\S', line)}
+    table = Table(name, headings, rows, lines[start:], separator, between, decimal, marked=marked)
     return _without_count(_without_margins(table, between) if between else table)
 
 
@@ -209,6 +231,10 @@ def is_numeric(cell: str) -> bool:
     return bool(MISSING.fullmatch(cell) or _NEARLY_A_NUMBER.fullmatch(_NOT_A_NUMBER.sub("_", cell[:60])))
 
 
+def is_comment(line: str) -> bool:
+    return not _without_comment(line).strip()
+
+
 def _without_comment(line: str) -> str:
     return _COMMENT.sub("", line) if "#" in line or "%" in line or "!" in line else line
 
@@ -236,9 +262,6 @@ def _first_row(rows: list[str], separator: str | None, typical: str) -> int:
     def filled(row: str) -> list[str]:
         return [cell for cell in split(row, separator) if cell]
 
-    def form(cell: str) -> str:
-        return re.sub(r"\d[\d.]*", "0", cell)
-
     usual = filled(typical)
     width, count = len(usual), sum(map(is_numeric, usual))
 
@@ -251,17 +274,26 @@ def _first_row(rows: list[str], separator: str | None, typical: str) -> int:
         cells = filled(row)
         if len(cells) == width and any(map(is_numeric, cells)):
             return True
-        # A row with a name such as S1, whose numbers are all missing.
-        if count < width and cells[0][0].isalpha() and "0" in form(cells[0]) == form(usual[0]):
+        in_place_of_numbers = [cell for cell, other in zip(cells, usual, strict=False) if is_numeric(other)]
+        if len(cells) == width and _are_placeholders(in_place_of_numbers) and not _RULE.fullmatch(row):
             return True
-        are_numbered_names = cells[0][0].isalpha() and len(set(map(form, cells))) == 1
         numbers = len(_NUMBER_IN_TEXT.findall(_NOT_A_NUMBER.sub("", row)))
-        return numbers >= max(2, count) and not (are_numbered_names and len(cells) == width)
+        return numbers >= max(2, count) and not (len(cells) == width and are_numbered(cells))
 
     start = next((index for index, row in enumerate(rows) if is_data(row)), len(rows) - 1)
     while start and filled(rows[start - 1]) and resembles_data(rows[start - 1]):
         start -= 1
     return start
+
+
+def are_numbered(names: list[str]) -> bool:
+    """Whether they differ only in their numbers, as V1 and V2 do."""
+    return names[0][:1].isalpha() and len({re.sub(r"-?\d[\d.]*", "0", name) for name in names}) == 1
+
+
+def _are_placeholders(cells: list[str]) -> bool:
+    """Signs alone, such as - or ****, or one word throughout, such as TBD. Names would differ from each other."""
+    return not re.search(r"\w", "".join(cells)) or (len(cells) > 1 == len(set(cells)) and not is_unit(cells[0]))
 
 
 def _without_spaces_in_numbers(rows: list[str], separator: str | None, name: str) -> list[str]:
@@ -290,8 +322,5 @@ def _without_count(table: Table) -> Table:
     first, below = table.cells(0), len(table.rows) - 1
     while first and not first[-1]:
         first.pop()
-    is_count = re.fullmatch(rf"{below}( +[^\W\d]+){{0,3}}", " ".join(first)) and table.width > 1
-    is_shape = sorted(first) == sorted([str(below), str(table.width)]) and table.width != 2
-    # Beside a unit or a marker, the same number would be a row with a fault.
-    is_faulty_row = len(first) == table.width and not re.fullmatch(r"[^\W\d]{3,}s", first[-1])
-    return table.without_first_row() if below and (is_count or is_shape) and not is_faulty_row else table
+    is_size = sorted(first) in ([str(below)], sorted([str(below), str(table.width)]))
+    return table.without_first_row() if below and is_size and len(first) != table.width else table
