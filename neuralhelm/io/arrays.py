@@ -1,6 +1,7 @@
 """Arrays and matrices from a file of any format."""
 
 import contextlib
+import logging
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ import scipy.sparse as sp
 from numpy.typing import DTypeLike
 
 from neuralhelm.io.contents import Entries, Entry, choose
-from neuralhelm.io.files import File, format_by_ending, naming_damage, opened, option
+from neuralhelm.io.files import File, ending_of, format_by_ending, naming_damage, opened, option
 from neuralhelm.io.grids import read_grid
 from neuralhelm.io.hdf5 import list_hdf5
 from neuralhelm.io.matlab import list_mat
@@ -23,6 +24,7 @@ from neuralhelm.support.files import PathLike
 from neuralhelm.support.inputs import require_count
 from neuralhelm.support.memory import require_memory
 
+_LOG = logging.getLogger(__name__)
 _LISTERS: dict[str, Callable[[File, contextlib.ExitStack], Entries]] = {
     "npy": list_npy,
     "npz": list_npz,
@@ -43,11 +45,9 @@ class ReadingOptions:
     labels: str | None = None
 
     def format_for(self, path: PathLike, format: str | None) -> str | None:
-        """Only raw binary needs its type stated, and it goes by many endings, .dat among them."""
-        by_ending = format_by_ending(path)
-        is_raw = (by_ending is None and self.shape is not None) or (
-            by_ending in (None, "text") and self.dtype is not None
-        )
+        """Raw binary goes by many endings. One is .dat, which is text unless a type is stated."""
+        by_ending, has_type = format_by_ending(path), self.dtype is not None
+        is_raw = (has_type or self.shape is not None) if by_ending is None else has_type and ending_of(path) == ".dat"
         return format or ("raw" if is_raw else by_ending)
 
 
@@ -109,7 +109,9 @@ def choosing(
                     entries = {"": read_segy(file, resources, shape, is_model=is_model)}
                 else:
                     entries = _LISTERS[file.format](file, resources)
-        chosen = Chosen(file, entries, choose(file, entries, name, suits))
+        chosen = Chosen(file, entries, choose(file, entries, name, suits, is_model=is_model))
+        if name is None and chosen.name:
+            _LOG.info("Took %s, of shape %s, from %s.", chosen.name, chosen.entry.shape, file)
         if shape not in (None, chosen.entry.shape):
             raise ValueError(f"{file} holds an array of shape {chosen.entry.shape}, but {option('shape')} is {shape}.")
         yield chosen

@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 
 from neuralhelm.io.files import File
+from neuralhelm.io.names import property_named
 
+STEP_NAMES = ("spacing", "dz", "dy", "dx")
 _MOST_LISTED = 20
 # Coordinates are often written with few digits.
 _ROUNDING_IN_STEPS = 0.1
@@ -29,6 +31,7 @@ class Entry:
     steps: Callable[[], tuple[float | None, ...]] = tuple
     axis_names: tuple[str, ...] = ()
     attributes: Mapping[str, Any] = field(default_factory=dict)
+    unit: str = ""
     identity: Hashable = field(default_factory=object)
 
     @property
@@ -48,13 +51,15 @@ def unreadable(cause: str) -> Entry:
     return Entry(None, lambda: cause)
 
 
-def choose(file: File, entries: Entries, name: str | None, suits: Callable[[Entry], bool]) -> str:
+def choose(file: File, entries: Entries, name: str | None, suits: Callable[[Entry], bool], *, is_model: bool) -> str:
     """What cannot be read counts as suitable, so that another array is never taken in its place."""
     if name is not None:
         names = [name] if name in entries else [each for each in entries if _as_path(each) == _as_path(name)]
     else:
         distinct = {entry.identity: each for each, entry in reversed(list(entries.items()))}.values()
         names = [each for each in distinct if len(distinct) == 1 or entries[each].shape is None or suits(entries[each])]
+        if is_model and len(names) == 1:
+            names += [each for each in distinct if each != names[0] and _is_rival(each, names[0], entries)]
     if len(names) == 1:
         if entries[names[0]].shape is None:
             raise ValueError(f"{names[0]} in {file} {entries[names[0]].read()}.")
@@ -72,6 +77,12 @@ def choose(file: File, entries: Entries, name: str | None, suits: Callable[[Entr
     raise ValueError(
         f"{file} {problem}. It holds {listing}{more}. Choose one as {file.path}:NAME, or in Python with name=."
     )
+
+
+def _is_rival(name: str, grid: str, entries: Entries) -> bool:
+    """Whether it may be the model although it is no grid: as a grid that was flattened, or as a uniform speed."""
+    size, grid_size = (math.prod(entries[each].shape or ()) for each in (name, grid))
+    return property_named(grid) != "speed" and (size == grid_size or property_named(name) == "speed")
 
 
 def _as_path(name: str) -> str:

@@ -26,6 +26,8 @@ ENDINGS = {
     "text": (".txt", ".csv", ".tsv", ".dat", ".asc", ".exp"),
 }
 MOST_TEXT_BYTES = 2**31
+# For one array, in the version that SciPy writes.
+MOST_MAT_BYTES = 2**31
 _BYTES_AT_ONCE = 2**24
 
 

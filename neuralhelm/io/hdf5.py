@@ -8,16 +8,18 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from neuralhelm.io.contents import Entries, Entry, unreadable
+from neuralhelm.io.contents import STEP_NAMES, Entries, Entry, unreadable
 from neuralhelm.io.files import ContentError, File, import_extra
+from neuralhelm.io.netcdf import is_classic_netcdf, list_classic_netcdf, text_of, unpacked
 
 MOST_NAMES = 100_000
 _COMPLEX_PARTS = (("real", "imag"), ("re", "im"))
 _MATLAB_WORDS = ("char", "string", "datetime", "duration", "categorical", "function_handle")
-_ABOUT_SPACING = ("spacing", "dz", "dy", "dx")
 
 
 def list_hdf5(file: File, resources: contextlib.ExitStack) -> Entries:
+    if is_classic_netcdf(file):
+        return list_classic_netcdf(file, resources)
     h5py, entries = import_extra("h5py", "hdf5"), {}
     root = resources.enter_context(h5py.File(file.unpacked, "r"))
     for count, (name, entry) in enumerate(_inside("", root, (), h5py)):
@@ -40,7 +42,7 @@ def _inside(name: str, item: Any, ancestors: tuple[Any, ...], h5py: Any) -> Iter
     if item is None:
         yield name, unreadable("is a link to something that is not there")
         return
-    matlab_class = _text(item.attrs.get("MATLAB_class", ""))
+    matlab_class = text_of(item.attrs.get("MATLAB_class", ""))
     if matlab_class in _MATLAB_WORDS or "MATLAB_object_decode" in item.attrs:
         yield name, entry_for_object(matlab_class)
     elif "MATLAB_sparse" in item.attrs:
@@ -69,34 +71,21 @@ def _entry(dataset: Any, ancestors: tuple[Any, ...], *, is_reversed: bool) -> En
         return None
     if is_reversed:
         return Entry(dataset.shape[::-1], lambda: _values(dataset).T, identity=dataset.id)
-    attributes = {key: item.attrs[key] for item in (*ancestors, dataset) for key in _ABOUT_SPACING if key in item.attrs}
+    attributes = {key: item.attrs[key] for item in (*ancestors, dataset) for key in STEP_NAMES if key in item.attrs}
     names = tuple(axis[0].name.rpartition("/")[2] if len(axis) else axis.label for axis in dataset.dims)
-    return Entry(dataset.shape, partial(_values, dataset), axis_names=names, attributes=attributes, identity=dataset.id)
+    read, unit = partial(_values, dataset), text_of(dataset.attrs.get("units", ""))
+    return Entry(dataset.shape, read, axis_names=names, attributes=attributes, unit=unit, identity=dataset.id)
 
 
 def _values(dataset: Any) -> np.ndarray:
-    """Unpacked as the CF conventions say, with NaN for what is marked as missing."""
-    stored, attributes = np.asarray(dataset[()]), dataset.attrs
+    stored = np.asarray(dataset[()])
     if parts := stored.dtype.names:
         return stored[parts[0]] + 1j * stored[parts[1]]
-    marks = [np.ravel(attributes[key]) for key in ("_FillValue", "missing_value") if key in attributes]
-    missing = np.isin(stored, np.concatenate(marks).astype(stored.dtype)) if marks else np.False_
-    values = stored
-    if stored.dtype.kind == "i" and _text(attributes.get("_Unsigned", "")).lower() == "true":
-        values = stored.view(stored.dtype.str.replace("i", "u"))
-    if "scale_factor" in attributes or "add_offset" in attributes:
-        scale, offset = (
-            np.asarray(attributes.get(*each), float).item() for each in (("scale_factor", 1), ("add_offset", 0))
-        )
-        values = values.astype(np.result_type(values, float)) * scale + offset
-    return np.where(missing, np.nan, values) if missing.any() else values
+    # netCDF-4 sets HDF5's own fill, which is otherwise zero.
+    return unpacked(stored, dataset.attrs, is_netcdf=bool(dataset.fillvalue))
 
 
 def _sparse(group: Any, shape: tuple[int, int]) -> sp.csc_array:
     if "data" not in group:
         return sp.csc_array(shape)
     return sp.csc_array((_values(group["data"]), group["ir"][()], group["jc"][()]), shape)
-
-
-def _text(attribute: Any) -> str:
-    return attribute.decode("latin-1") if isinstance(attribute, bytes) else str(attribute)

@@ -13,7 +13,7 @@ import scipy.io
 from numpy.typing import DTypeLike
 
 from neuralhelm.io.arrays import ReadingOptions, choosing
-from neuralhelm.io.files import ending_of, format_of, import_extra, is_gzipped, option
+from neuralhelm.io.files import MOST_MAT_BYTES, ending_of, format_of, import_extra, is_gzipped, option
 from neuralhelm.io.raw import read_dtype, stored_axes
 from neuralhelm.io.segy import write_segy
 from neuralhelm.io.spacing import notes_beside, spacing_of
@@ -21,7 +21,6 @@ from neuralhelm.support import inputs
 from neuralhelm.support.files import PathLike, replacing, require_writable
 from neuralhelm.support.memory import require_memory
 
-_LARGEST_MAT = 2**31
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
 
 
@@ -35,10 +34,13 @@ class StoredModel:
         In floating point, and in the file's own unit.
     spacing : tuple of float, or None
         (dz, dx) or (dz, dy, dx), in the file's own unit. It is None unless the file gives it for every axis.
+    name : str or None
+        The array's name, in a format that has names.
     """
 
     values: np.ndarray
     spacing: tuple[float, ...] | None
+    name: str | None = None
 
 
 def read_model(
@@ -64,7 +66,8 @@ def read_model(
     path : file
         It may be gzipped, if its name ends in ``.gz``.
     name : str, optional
-        One of several arrays in the file, such as ``"vp"`` or ``"model.vp"``. By default the only grid is taken.
+        One of several arrays in the file, such as ``"vp"`` or ``"model.vp"``. By default the only grid is taken,
+        unless another array may be the speed.
     format : {"npy", "npz", "mat", "hdf5", "segy", "mtx", "raw", "text"}, optional
         By default the ending of the file's name gives it.
     transpose : bool, default=False
@@ -116,7 +119,9 @@ def read_model(
                     f"{values.shape}, from index {first}. Give the value to put there with {option('fill')}."
                 )
             values[missing] = fill
-        return StoredModel(values, None if ignore_file_spacing else spacing_of(chosen, notes, axes))
+        return StoredModel(
+            values, None if ignore_file_spacing else spacing_of(chosen, notes, axes), chosen.name or None
+        )
 
 
 def _model_axes(shape: tuple[int, ...], *, is_volume: bool) -> list[int]:
@@ -201,7 +206,7 @@ def _write(path: Path, format: str, named: dict[str, Any], ending: str) -> None:
             np.savez(file, **named)
         elif format == "raw":
             file.write(np.ascontiguousarray(grid).data)
-        elif format == "mat" and grid.nbytes < _LARGEST_MAT:
+        elif format == "mat" and grid.nbytes < MOST_MAT_BYTES:
             scipy.io.savemat(file, named)
         elif format == "text" and grid.ndim == 2 and grid.dtype.kind != "c":
             # Each number then has a decimal point, and no more digits than it needs.

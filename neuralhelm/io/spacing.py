@@ -1,30 +1,36 @@
 """The spacing that a file gives for a model, and what its coordinates say about the order of the axes."""
 
+import itertools
 import re
 from collections.abc import Sequence
 
 import numpy as np
 
 from neuralhelm.io.arrays import Chosen
-from neuralhelm.io.contents import step_of
+from neuralhelm.io.contents import STEP_NAMES, Entry, step_of
 from neuralhelm.io.files import naming_damage, option
+from neuralhelm.io.names import axis_named, unit_named
 
 _COORDINATES = {"z": "z", "depth": "z", "y": "y", "x": "x"}
-_STEPS = ("spacing", "dz", "dy", "dx")
+_ON_A_MAP = {"lon": "x", "longitude": "x", "lat": "y", "latitude": "y"}
 _OVERRULE = f"To take the values as they stand, give {option('ignore_file_spacing')}."
 
 
 def notes_beside(chosen: Chosen) -> dict[str, np.ndarray]:
     """Steps and coordinates by name, from the array's attributes and from the arrays in its own group or struct."""
-    group = re.sub(r"[^./]*$", "", chosen.name) if chosen.file.format != "npz" else ""
-    notes = dict(chosen.entry.attributes)
+    with naming_damage(chosen.file):
+        notes = {**chosen.entry.attributes, **{key: entry.read() for key, entry in _entries_beside(chosen).items()}}
+    return {key: np.ravel(note).astype(float) for key, note in notes.items() if np.asarray(note).dtype.kind in "iuf"}
+
+
+def _entries_beside(chosen: Chosen) -> dict[str, Entry]:
+    group, found = re.sub(r"[^./]*$", "", chosen.name) if chosen.file.format != "npz" else "", {}
     for name, entry in chosen.entries.items():
         key = name[len(group) :].lower()
-        is_note = name.startswith(group) and (key in _STEPS or key in _COORDINATES) and name != chosen.name
+        is_note = name.startswith(group) and (key in STEP_NAMES or key in _COORDINATES) and name != chosen.name
         if is_note and entry.shape is not None and entry.long_axes <= 1 and not entry.is_sparse:
-            with naming_damage(chosen.file):
-                notes[_COORDINATES.get(key, key)] = entry.read()
-    return {key: np.ravel(note).astype(float) for key, note in notes.items() if np.asarray(note).dtype.kind in "iuf"}
+            found[_COORDINATES.get(key, key)] = entry
+    return found
 
 
 def spacing_of(chosen: Chosen, notes: dict[str, np.ndarray], axes: Sequence[int]) -> tuple[float, ...] | None:
@@ -48,7 +54,14 @@ def spacing_of(chosen: Chosen, notes: dict[str, np.ndarray], axes: Sequence[int]
             # Files often number their nodes under these names.
             claims.append(None if np.array_equal(coordinates, np.arange(length)) else step_of(coordinates))
         spacing.append(_agreed(chosen, letter, [float(claim) for claim in claims if claim is not None]))
-    return None if None in spacing else tuple(step for step in spacing if step)
+    if None in spacing:
+        return None
+    stated = [entry.unit for key, entry in _entries_beside(chosen).items() if entry.unit and key[-1] in letters]
+    if len(units := {unit_named(unit) or unit for unit in stated}) > 1:
+        raise ValueError(
+            f"{chosen.file} has coordinates in {' and '.join(sorted(units))}, but a spacing has one unit. {_OVERRULE}"
+        )
+    return tuple(step for step in spacing if step)
 
 
 def _agreed(chosen: Chosen, letter: str, claims: list[float]) -> float | None:
@@ -62,14 +75,21 @@ def _agreed(chosen: Chosen, letter: str, claims: list[float]) -> float | None:
 
 def _require_axis_order(chosen: Chosen, notes: dict[str, np.ndarray], axes: Sequence[int], letters: str) -> None:
     stored, names = chosen.entry.shape or (), chosen.entry.axis_names
-    found = "".join(_COORDINATES.get(names[axis].lower(), "?") for axis in axes) if names else "?"
-    lengths, shape = [len(notes.get(letter, ())) for letter in letters], [stored[axis] for axis in axes]
-    if sorted(found) != sorted(letters) and lengths != shape and sorted(lengths) == sorted(shape):
-        found = "".join(letters[lengths.index(length)] for length in shape) if lengths != shape[::-1] else letters[::-1]
-    if found != letters and "?" not in found and set(found) <= set(letters):
+    found = "".join(axis_named(names[axis]) or _ON_A_MAP.get(names[axis].lower(), "?") for axis in axes if names)
+    if not found.strip("?"):
+        shape = [stored[axis] for axis in axes]
+        orders = map("".join, itertools.permutations("zyx", len(axes)))
+        fitting = [order for order in orders if [len(notes.get(letter, ())) for letter in order] == shape]
+        found = max(fitting, key=lambda order: (_is_in_order(order), _is_in_order(order[::-1])), default="")
+    if not _is_in_order(found):
         is_transposed = axes[0] > axes[-1]
-        cure = f"{'Leave out' if is_transposed else 'Give'} {option('transpose')}. " * (found == letters[::-1])
+        cure = f"{'Leave out' if is_transposed else 'Give'} {option('transpose')}. " * _is_in_order(found[::-1])
         raise ValueError(
             f"By its coordinates, {chosen.file} would be read as ({', '.join(found)}), but a model is "
             f"({', '.join(letters)}). {cure}{_OVERRULE}"
         )
+
+
+def _is_in_order(letters: str) -> bool:
+    """z can only come first, and x only last. So in a plane, y stands for whichever of them is absent."""
+    return "z" not in letters[1:] and "x" not in letters[:-1]

@@ -199,3 +199,56 @@ def test_a_small_file_that_declares_a_huge_array_is_refused():
         file.create_dataset("vp", (10**7, 10**7), "f4", chunks=(10, 10))
     with pytest.raises(MemoryError, match="GB"):
         io.read_model("a.h5")
+
+
+@pytest.mark.parametrize("speed", [{"vp": VP.ravel()}, {"vp": 1500.0}, {"c0": 1500.0}, {"model": VP.ravel()}])
+def test_the_only_grid_is_not_taken_beside_what_may_be_the_speed(speed):
+    scipy.io.savemat("a.mat", {**speed, "rho": VP})
+    with pytest.raises(ValueError, match=r"ambiguous.*a.mat:NAME"):
+        io.read_model("a.mat")
+    scipy.io.savemat("a.mat", {"vp": VP, "rho": 1000.0, "c0": 1500.0})
+    assert io.read_model("a.mat").name == "vp"
+
+
+def save_netcdf(version, values, axes="zx", units=("m", "metres"), **attributes):
+    coordinates = [step * np.arange(length) for step, length in zip((5.0, 8.0), values.shape, strict=True)]
+    if version == 3:
+        with scipy.io.netcdf_file("a.nc", "w") as file:
+            for name, places, unit in zip(axes, coordinates, units, strict=True):
+                file.createDimension(name, len(places))
+                axis = file.createVariable(name, "d", (name,))
+                axis[:], axis.units = places, unit
+            variable = file.createVariable("vp", values.dtype, tuple(axes))
+            variable[:] = values
+            for key, value in attributes.items():
+                setattr(variable, key, value)
+        return "a.nc"
+    with h5py.File("a.nc", "w") as file:
+        file.create_dataset("vp", data=values, fillvalue=-32767).attrs.update(attributes)
+        for axis, name, places, unit in zip(file["vp"].dims, axes, coordinates, units, strict=True):
+            file.create_dataset(name, data=places).attrs["units"] = unit
+            file[name].make_scale()
+            axis.attach_scale(file[name])
+    return "a.nc"
+
+
+@pytest.mark.parametrize("version", [3, 4])
+def test_netcdf_with_its_units_axes_and_default_fills(version):
+    model = io.read_model(save_netcdf(version, (2 * VP).astype("i2"), scale_factor=0.5))
+    assert (model.values.tolist(), model.spacing) == (VP.tolist(), (5, 8))
+    with pytest.raises(ValueError, match=r"in km and m.*--ignore-file-spacing"):
+        io.read_model(save_netcdf(version, VP, units=("m", "km")))
+    for axes in ("xy", "yz", ("lon", "lat"), ("x", "level")):
+        with pytest.raises(ValueError, match="Give transpose"):
+            io.read_model(save_netcdf(version, VP.T, axes))
+        np.testing.assert_array_equal(io.read_model("a.nc", transpose=True).values, VP)
+    for kind, mark in (("f4", 9.96921e36), ("f8", 9.969209968386869e36), ("i2", -32767)):
+        holed = np.where(VP == 1520, mark, VP).astype(kind)
+        np.testing.assert_array_equal(io.read_model(save_netcdf(version, holed), fill=1520).values, VP)
+
+
+def test_the_lengths_of_x_and_y_show_a_transposed_plane():
+    np.savez("a.npz", vp=VP.T, x=np.arange(4), y=np.arange(3))
+    with pytest.raises(ValueError, match=r"read as \(x, y\).*Give transpose"):
+        io.read_model("a.npz")
+    np.testing.assert_array_equal(io.read_model("a.npz", transpose=True).values, VP)
