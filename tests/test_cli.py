@@ -1,7 +1,9 @@
 import json
 import os
+import shutil
 import sys
 import warnings
+from pathlib import Path
 
 import numpy as np
 import PIL.Image
@@ -55,6 +57,8 @@ def field(speed=SPEED, spacing=10, **options):
         ("model.sgy.gz --spacing 8 --ignore-file-spacing", {"spacing": 8}),
         ("model.npy --density model.sgy.gz", {"spacing": (10, 12.5), "density": SPEED}),
         ("model.vp --shape 12 17 --dtype >f4 --order xz --spacing 10 --density model.npy", {"density": SPEED}),
+        ("model.dat.gz --shape 12 17 --dtype f8 --order zx --spacing 10 --density model.txt", {"density": SPEED}),
+        ("model.npy --spacing 10 --density holed.npy --fill-density 1500", {"density": SPEED}),
         ("HDF5:model.0:vp --spacing 10", {}),
         ("depths.csv --labels column --decimal , --fill 1500 --spacing 10", {}),
     ],
@@ -62,6 +66,9 @@ def field(speed=SPEED, spacing=10, **options):
 def test_options_reach_the_readers(arguments, expected, tmp_path):
     io.write_model("model.sgy.gz", SPEED, spacing=(10, 12.5))
     io.write_model("model.vp", SPEED, dtype=">f4", order="xz")
+    io.write_model("model.dat.gz", SPEED, dtype="f8", order="zx")
+    io.write_model("model.txt", SPEED)
+    np.save("holed.npy", np.where(SPEED == 1500, np.nan, SPEED))
     io.write_model("model.0", SPEED, name="vp", format="hdf5")
     rows = "\n".join(";".join(f"{cell:,.0f}" for cell in (10 * z, *row)) for z, row in enumerate(SPEED))
     (tmp_path / "depths.csv").write_text(rows.replace(",", ".").replace("1.500", "NaN"))
@@ -121,10 +128,14 @@ def test_an_unnamed_picture_replaces_only_the_commands_own(tmp_path, capsys):
     assert not is_replaced()
 
 
-def test_solve_with_a_matrix():
+def test_solve_with_a_matrix(capsys):
     scipy.io.savemat("A.mat", {"A": MATRIX, "b": np.ones(MATRIX.shape[0])})
     assert run("solve A.mat u.npy --rhs A.mat --picture u.svg") == 0
     np.testing.assert_allclose(MATRIX @ np.load("u.npy"), 1, atol=1e-7)
+    assert capsys.readouterr().err.splitlines() == [
+        f"neuralhelm: Took A, of shape {MATRIX.shape}, from 'A.mat'.",
+        f"neuralhelm: Took b, of shape (1, {MATRIX.shape[0]}), from 'A.mat'.",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -132,6 +143,8 @@ def test_solve_with_a_matrix():
     [
         (f"solve two.npz u.npy {SOLVE}", 1, "ambiguous. It holds vp (12, 17), vs (12, 17). Choose one as two.npz:NAME"),
         (f"solve two.npz:v u.npy {SOLVE}", 1, "no such array"),
+        (f"solve rho.npz u.npy {SOLVE}", 1, "sounds like a density. To take it as the speed, name it as rho.npz:rho"),
+        (f"solve model.npy u.npy {SOLVE} --density rho.npz --fill 1000 --quality holed.npy", 1, "with --fill-quality."),
         (f"solve model.npy model.npy {SOLVE}", 1, "overwrite an input"),
         (f"solve model.npy link.npy {SOLVE}", 1, "overwrite an input"),
         (f"solve model.npy two.npz {SOLVE} --density two.npz:vp", 1, "overwrite an input"),
@@ -156,6 +169,8 @@ def test_solve_with_a_matrix():
 )
 def test_failures_have_a_status_and_a_cause_and_write_nothing(line, status, message, capsys, tmp_path):
     np.savez("two.npz", vp=SPEED, vs=SPEED)
+    np.savez("rho.npz", rho=SPEED)
+    np.save("holed.npy", np.where(SPEED == 1500, np.nan, SPEED))
     np.savetxt("xyz.txt", [(z, x, 1500) for z in (1, 2, 3) for x in (1, 2)])
     io.write_model("spaced.npz", SPEED, spacing=(10, 20))
     np.save("volume.npy", [SPEED, SPEED])
@@ -194,6 +209,16 @@ def test_simulate_survey():
     np.savetxt("ids.txt", [(7, x, z) for z, x in places])
     assert run(f"simulate survey model.npy d.npy {geometry} --sources ids.txt --source-columns id,x,z") == 0
     np.testing.assert_array_equal(np.load("d.npy"), expected)
+
+
+@pytest.mark.parametrize(
+    ("folder", "options"),
+    [("plain", "--spacing 10"), ("options", "--spacing 10 10 --top free --density 2 --quality model.npy --rtol 1e-6")],
+)
+def test_a_survey_that_the_command_of_0_2_0_completed_still_opens(folder, options):
+    shutil.copytree(Path(__file__).parent / "surveys_from_0.2.0" / folder, "old")
+    assert run(f"{SURVEY} --frequencies 5 {options} --resume old") == 0
+    np.testing.assert_array_equal(np.load("d.npy"), np.load("old/data.npy"))
 
 
 def test_simulate_train_and_invert(capsys):

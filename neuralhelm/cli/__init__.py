@@ -1,9 +1,11 @@
 """The ``neuralhelm`` command."""
 
 import argparse
+import contextlib
+import logging
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 
@@ -32,11 +34,24 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+@contextlib.contextmanager
+def _printing_notes() -> Iterator[None]:
+    """Warnings, and the readers' word of which array they took, as plain lines on standard error."""
+    readers, handler = logging.getLogger("neuralhelm.io"), logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("neuralhelm: %(message)s"))
+    with contextlib.ExitStack() as undo, warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_: print(f"neuralhelm: {message}", file=sys.stderr)
+        undo.callback(readers.setLevel, readers.level)
+        undo.callback(readers.removeHandler, handler)
+        readers.setLevel(logging.INFO)
+        readers.addHandler(handler)
+        yield
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
     try:
-        with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_: print(f"neuralhelm: {message}", file=sys.stderr)
+        with _printing_notes():
             print(options.run(options))
     except (*_EXPLAINED, ConvergenceError) as error:
         print(f"neuralhelm: {error}", file=sys.stderr)

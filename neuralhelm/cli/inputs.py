@@ -8,8 +8,10 @@ import numpy as np
 import scipy.sparse as sp
 
 from neuralhelm import io
-from neuralhelm.io.files import ENDINGS, format_by_ending
+from neuralhelm.io.arrays import ReadingOptions
+from neuralhelm.io.files import ENDINGS, format_by_ending, option
 from neuralhelm.io.grids import LABELS
+from neuralhelm.io.names import property_named
 
 
 class Input(NamedTuple):
@@ -35,6 +37,10 @@ class Input(NamedTuple):
         return repr(str(self.path))
 
 
+def flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
 def add_table_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("text tables, where a file leaves a doubt").add_argument
     add("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark: . or ,")
@@ -56,14 +62,19 @@ def add_position_options(parser: argparse.ArgumentParser) -> None:
     add("--header", action=argparse.BooleanOptionalAction, help="whether a first line such as 0,1 is a header")
 
 
-def model_in(source: Input, options: argparse.Namespace, fill: float | None) -> io.StoredModel:
-    model = io.read_model(
-        source.path,
-        transpose=options.transpose,
-        fill=fill,
-        ignore_file_spacing=options.ignore_file_spacing,
-        **_settings(source, options),
-    )
+def model_in(source: Input, role: str, options: argparse.Namespace) -> io.StoredModel:
+    """`role` is "speed", "density" or "quality", and each has its own option for missing nodes."""
+    fill = "fill" if role == "speed" else f"fill_{role}"
+    settings = {"transpose": options.transpose, "ignore_file_spacing": options.ignore_file_spacing}
+    try:
+        model = io.read_model(source.path, fill=getattr(options, fill), **settings, **_settings(source, options))
+    except ValueError as error:
+        raise ValueError(str(error).replace(option("fill"), flag(fill))) from error
+    if source.name is None and (named := property_named(model.name or "")) not in (None, role):
+        raise ValueError(
+            f"The only grid in {source} is {model.name}, which sounds like a {named}. To take it as the {role}, name "
+            f"it as {source.path}:{model.name}."
+        )
     if model.values.ndim != 2:
         raise ValueError(
             f"{source} is a volume of shape {model.values.shape}, but this command takes a 2-D model. Save one slice "
@@ -97,9 +108,9 @@ def positions_in(source: Input, columns: str | None, options: argparse.Namespace
 def _settings(source: Input, options: argparse.Namespace) -> dict[str, Any]:
     """The options serve all of a command's files, so each file gets those that its format can use."""
     given, names = vars(options), ["decimal", "labels"]
-    may_be_raw = source.stated_format is None and source.path.suffix.lower() == ".dat" and given.get("dtype")
-    if source.format in (None, "raw") or may_be_raw:
+    layout = ReadingOptions(given.get("shape"), given.get("dtype"))
+    if (format := layout.format_for(source.path, source.stated_format)) == "raw":
         names += ["shape", "dtype", "order"]
-    elif source.format == "segy":
+    elif format == "segy":
         names += ["shape"]
     return {"name": source.name, "format": source.stated_format, **{name: given.get(name) for name in names}}

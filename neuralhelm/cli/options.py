@@ -43,6 +43,8 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     )
     add("--ignore-file-spacing", action="store_true", help="overrule the coordinates in the files")
     add("--fill", type=float, metavar="SPEED", help="for nodes that the file of speeds lacks, or marks as missing")
+    for role in ("density", "quality"):
+        add(f"--fill-{role}", type=float, metavar="VALUE", help=f"the same, for the file of {role}")
     add("--transpose", action="store_true", help="the files of speed, density and quality hold (x, z)")
     add("--density", type=_number_or_input, help="a number or a file")
     add("--quality", type=_number_or_input, help="Q: a number or a file")
@@ -60,7 +62,7 @@ def model_of(source: Input, options: argparse.Namespace) -> dict[str, Any]:
     """Arguments for a problem or a survey."""
     given = {"speed": source, "density": options.density, "quality": options.quality}
     files = {name: each for name, each in given.items() if isinstance(each, Input)}
-    models = {name: model_in(each, options, options.fill if name == "speed" else None) for name, each in files.items()}
+    models = {name: model_in(each, name, options) for name, each in files.items()}
     return {
         **given,
         **{name: model.values for name, model in models.items()},
@@ -70,7 +72,7 @@ def model_of(source: Input, options: argparse.Namespace) -> dict[str, Any]:
     }
 
 
-def _spacing(given: list[float] | None, in_files: dict[str, tuple[float, ...] | None]) -> list[float]:
+def _spacing(given: list[float] | None, in_files: dict[str, tuple[float, ...] | None]) -> float | list[float]:
     """(dz, dx), on which the option and every file that gives one must agree."""
     if given is not None and len(given) > 2:
         raise ValueError(f"--spacing takes one number, or DZ DX; got {len(given)}.")
@@ -85,7 +87,8 @@ def _spacing(given: list[float] | None, in_files: dict[str, tuple[float, ...] | 
                 f"{first} gives a spacing (dz, dx) of {spacing[0]:g}, {spacing[1]:g}, but {name} gives {other[0]:g}, "
                 f"{other[1]:g}. To overrule the files, give both --spacing and --ignore-file-spacing."
             )
-    return spacing
+    # A survey's folder tells one number from a pair of them.
+    return given[0] if given and len(given) == 1 else spacing
 
 
 def add_acquisition(parser: argparse.ArgumentParser, default: str) -> None:

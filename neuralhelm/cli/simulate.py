@@ -90,7 +90,7 @@ def run_scattering(options: argparse.Namespace) -> str:
 
 
 def run_dataset(options: argparse.Namespace) -> str:
-    print_image_size(acquisition := acquisition_of(options) or Acquisition())
+    print_image_size((acquisition := acquisition_of(options)) or Acquisition())
     X, _ = datasets.make_scattering(
         options.family,
         options.samples,

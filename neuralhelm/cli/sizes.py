@@ -8,10 +8,10 @@ from neuralhelm.scattering.acquisition import Acquisition
 from neuralhelm.support.inputs import read_positive
 
 
-def print_model_size(speed: np.ndarray, spacing: Sequence[float], frequencies: Sequence[float]) -> None:
+def print_model_size(speed: np.ndarray, spacing: float | Sequence[float], frequencies: Sequence[float]) -> None:
     slowest, highest = read_positive(speed, "speed").min(), read_positive(frequencies, "frequency").max()
     wavelength = slowest / highest
-    size = _size(speed.shape, read_positive(spacing, "spacing").tolist(), wavelength)
+    size = _size(speed.shape, np.broadcast_to(read_positive(spacing, "spacing"), speed.ndim).tolist(), wavelength)
     print(f"The model is {size}, at its lowest speed of {slowest:g} and a frequency of {highest:g}.", flush=True)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from neuralhelm import ConvergenceError, HelmholtzProblem, NeuralHelmholtzPreconditioner, SolveResult, plot
-from neuralhelm.cli.inputs import Input, array_in, matrix_in
+from neuralhelm.cli.inputs import Input, array_in, flag, matrix_in
 from neuralhelm.cli.options import MODEL_HELP, add_command, add_model_options, model_of
 from neuralhelm.cli.sizes import print_model_size
 from neuralhelm.cli.writing import add_outputs, require_outputs, write
@@ -19,6 +19,8 @@ _FOR_MODELS = (
     "spacing",
     "transpose",
     "fill",
+    "fill_density",
+    "fill_quality",
     "ignore_file_spacing",
     "density",
     "quality",
@@ -62,7 +64,7 @@ def _with_model(options: argparse.Namespace) -> str:
 
 def _with_matrix(options: argparse.Namespace) -> str:
     if given := [name for name in _FOR_MODELS if getattr(options, name)]:
-        raise ValueError(f"--{given[0]} is for a model, but --rhs says that the input is a matrix.")
+        raise ValueError(f"{flag(given[0])} is for a model, but --rhs says that the input is a matrix.")
     A, b = matrix_in(options.input, options), array_in(options.rhs, (1, 2), options)
     if options.rhs.format == "mat" and b.ndim == 2 and A.shape[0] not in b.shape:
         raise ValueError(f"{options.rhs} holds a grid, whose nodes MATLAB numbers by columns. Save it as b(:).")

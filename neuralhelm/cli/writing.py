@@ -16,6 +16,7 @@ import scipy.io
 from matplotlib.figure import Figure
 
 from neuralhelm.cli.inputs import Input
+from neuralhelm.io.files import MOST_MAT_BYTES
 from neuralhelm.support.files import replacing, require_writable
 
 _WRITERS: dict[str, Callable[[BinaryIO, dict[str, Any]], None]] = {
@@ -23,7 +24,6 @@ _WRITERS: dict[str, Callable[[BinaryIO, dict[str, Any]], None]] = {
     ".npz": lambda file, named: np.savez(file, **named),
     ".mat": lambda file, named: scipy.io.savemat(file, named, oned_as="column"),
 }
-_LARGEST_MAT = 2**31
 _SIGNATURE, _DOTS_PER_INCH = "neuralhelm", 120
 ARRAY_SUFFIXES, PICTURE_SUFFIXES = tuple(_WRITERS), (".png", ".pdf", ".svg")
 
@@ -52,7 +52,7 @@ def require_outputs(options: argparse.Namespace) -> None:
 
 def write(options: argparse.Namespace, name: str, array: np.ndarray, figure: Callable[[], Figure] | None = None) -> str:
     """Return what was written, in words. The picture is drawn only once the array is safe."""
-    if options.output.suffix.lower() == ".mat" and array.nbytes > _LARGEST_MAT:
+    if options.output.suffix.lower() == ".mat" and array.nbytes >= MOST_MAT_BYTES:
         with replacing(spare := Path(f"{options.output}.{uuid.uuid4().hex[:8]}.npy")) as file:
             np.save(file, array)
         raise ValueError(f"The result is too large for a .mat file, so it is in {str(spare)!r}.")
