@@ -10,7 +10,7 @@ from neuralhelm.support.memory import CPU
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """Float64 tensors of shape (nz, nx). No `density` means a uniform one, and no `quality` means no loss.
+    """Float64 tensors of shape (nz, nx) or (nz, ny, nx). No `density` means a uniform one, and no `quality` no loss.
 
     They are on the CPU. `home` is where the user's tensors that require a gradient are.
     """
@@ -24,8 +24,11 @@ class Model:
     def read(cls, speed: Numbers, density: Numbers | None, quality: Numbers | None) -> "Model":
         """Check and copy the user's arguments."""
         speeds = read_positive(speed, "speed")
-        if speeds.ndim != 2 or not speeds.size:
-            raise ValueError(f"speed must be a 2-D array of shape (nz, nx), at least 1 x 1; got shape {speeds.shape}.")
+        if speeds.ndim not in (2, 3) or not speeds.size:
+            raise ValueError(
+                "speed must be a 2-D array of shape (nz, nx), at least 1 x 1, or a 3-D one of shape (nz, ny, nx); "
+                f"got shape {speeds.shape}."
+            )
         return cls(
             with_history(speed, speeds),
             None if density is None else read_property(density, "density", speeds.shape),
@@ -34,8 +37,12 @@ class Model:
         )
 
     @property
+    def properties(self) -> tuple[torch.Tensor, torch.Tensor | None, torch.Tensor | None]:
+        return self.speed, self.density, self.quality
+
+    @property
     def has_history(self) -> bool:
-        return any(values is not None and values.requires_grad for values in (self.speed, self.density, self.quality))
+        return any(values is not None and values.requires_grad for values in self.properties)
 
     @property
     def requires_grad(self) -> bool:
@@ -52,20 +59,21 @@ class Model:
         def uniform(values: torch.Tensor | None) -> torch.Tensor | None:
             if values is None:
                 return None
-            return torch.cat([values[0], values[-1], values[:, 0], values[:, -1]]).median().expand(values.shape)
+            sides = [values.select(dim, edge).flatten() for dim in range(values.ndim) for edge in (0, -1)]
+            return torch.cat(sides).median().expand(values.shape)
 
         return Model(speed, uniform(self.density), uniform(self.quality))
 
     def edge_difference(self, other: "Model", dim: int, edge: int) -> float:
-        """The largest relative difference in wavenumber, or in the variation of density, on one line of two models."""
+        """The largest relative difference in wavenumber, or in the variation of density, on one side of two models."""
 
-        def line(model: Model) -> torch.Tensor:
+        def side(model: Model) -> torch.Tensor:
             speed = model.speed.select(dim, edge)
             loss = 0 if model.quality is None else 0.5 / model.quality.select(dim, edge)
             density = torch.ones_like(speed) if model.density is None else model.density.select(dim, edge)
             return torch.cat([(1 + 1j * loss) / speed, density / density.mean()])
 
-        return (line(self) / line(other) - 1).abs().max().item()
+        return (side(self) / side(other) - 1).abs().max().item()
 
 
 def read_property(values: Numbers, name: str, shape: tuple[int, ...], *, allow_infinite: bool = False) -> torch.Tensor:

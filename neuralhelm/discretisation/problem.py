@@ -2,6 +2,7 @@
 
 import dataclasses
 import decimal
+import math
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -15,17 +16,17 @@ from neuralhelm.discretisation.boundaries import LAYERS, build_axes
 from neuralhelm.discretisation.history import Route, tagged, tags_behind
 from neuralhelm.discretisation.model import Model, read_property
 from neuralhelm.discretisation.points import Points
-from neuralhelm.discretisation.schemes import SCHEMES
-from neuralhelm.linalg.stencil import NINE_POINTS, Stencil
+from neuralhelm.discretisation.schemes import read_scheme
+from neuralhelm.discretisation.weighting import weigh
+from neuralhelm.linalg.stencil import Shape, Stencil, shape_in_words
 from neuralhelm.support.inputs import (
     Numbers,
-    as_pair,
     device_of_tracked,
+    per_axis,
     read_array,
     read_finite,
     read_positive,
     refuse_gradient,
-    require_choice,
     with_history,
 )
 
@@ -95,22 +96,25 @@ class HelmholtzProblem:
         speed: Numbers,
         *,
         frequency: float,
-        spacing: float | tuple[float, float],
+        spacing: float | tuple[float, ...],
         density: Numbers | None = None,
         quality: Numbers | None = None,
         boundary: str | Mapping[str, str] = "pml",
         scheme: str = "accurate",
         layer_width: int | None = None,
-        bloch_phase: float | tuple[float, float] = 0.0,
+        bloch_phase: float | tuple[float, ...] = 0.0,
     ) -> None:
-        require_choice(scheme, "scheme", SCHEMES)
         for name, value in (("frequency", frequency), ("spacing", spacing), ("bloch_phase", bloch_phase)):
             refuse_gradient(value, name)
         frequencies = read_positive(frequency, "frequency")
         if frequencies.ndim:
             raise ValueError(f"frequency must be one number, as a problem has one; got shape {frequencies.shape}.")
-        frequency, spacing = float(frequencies), as_pair(read_positive(spacing, "spacing"), "spacing")
         model = Model.read(speed, density, quality)
+        frequency, spacing = (
+            float(frequencies),
+            per_axis(read_positive(spacing, "spacing"), "spacing", model.speed.ndim),
+        )
+        chosen = read_scheme(scheme, spacing)
         axes = build_axes(
             model.speed,
             frequency=frequency,
@@ -120,10 +124,10 @@ class HelmholtzProblem:
             bloch_phase=bloch_phase,
         )
         self._scheme = scheme
-        self._grid = Discretisation(tagged(model, Route.MATRIX), frequency, axes, SCHEMES[scheme](spacing))
+        self._grid = Discretisation(tagged(model, Route.MATRIX), frequency, axes, chosen)
         self._point_grid = dataclasses.replace(self._grid, model=tagged(model, self._grid))
         self._check_resolution(model)
-        self._grid.require_planes(len(NINE_POINTS), "The matrix")
+        self._grid.require_planes(len(chosen.offsets), "The matrix")
 
     @property
     def speed(self) -> np.ndarray:
@@ -138,7 +142,7 @@ class HelmholtzProblem:
         return self._grid.frequency
 
     @property
-    def spacing(self) -> tuple[float, float]:
+    def spacing(self) -> tuple[float, ...]:
         """(dz, dx)."""
         return self._grid.scheme.spacing
 
@@ -153,7 +157,7 @@ class HelmholtzProblem:
         return {end.side: end.kind for axis in self._grid.axes for end in axis.ends}
 
     @property
-    def grid_shape(self) -> tuple[int, int]:
+    def grid_shape(self) -> Shape:
         """The grid of unknowns, in C order. It is the model plus its layers, less the nodes on free surfaces."""
         return self._grid.grid_shape
 
@@ -192,7 +196,7 @@ class HelmholtzProblem:
         self._grid.require_planes(1.5 * len(stencil.offsets), "The sparse matrix")
         return stencil.to_csr()
 
-    def point_source(self, positions: Numbers) -> np.ndarray:
+    def point_source(self, positions: Numbers, *, weights: Numbers | None = None) -> np.ndarray:
         """Right-hand sides for unit point sources, each of which gives ``(i / 4) H0(k r)`` in a uniform medium.
 
         Parameters
@@ -205,7 +209,16 @@ class HelmholtzProblem:
         ndarray of shape (n,) or (n, k)
         """
         points = Points.read(positions, self._grid.axes)
-        return self._as_columns(points.inject(self._point_grid, self._point_grid.weights()), points.single)
+        if weights is None:
+            return self._as_columns(points.inject(self._point_grid), points.single)
+        array, count = read_finite(weights, "weights", allow_complex=True), len(points.coordinates)
+        if array.ndim > 2 or (array.shape[:1] != (count,) and not (points.single and array.ndim == 0)):
+            raise ValueError(
+                f"weights must have shape ({count},) or ({count}, m), with a row for each position; got {array.shape}."
+            )
+        columns = with_history(weights, array)
+        mixtures = columns.T if array.ndim == 2 else columns.reshape(1, count)
+        return self._as_columns(points.inject(self._point_grid, mixtures), array.ndim < 2, weights)
 
     def source(self, f: Numbers) -> np.ndarray:
         """Right-hand sides for distributed sources.
@@ -226,7 +239,7 @@ class HelmholtzProblem:
                 "f must be non-zero somewhere off the free surface, where the pressure is zero by definition and a "
                 "source sends out nothing; got a source on the surface alone. Move it into the model."
             )
-        return self._as_columns(self._point_grid.weights().apply(on_grid), single, f)
+        return self._as_columns(weigh(self._point_grid, on_grid, beyond_model=1), single, f)
 
     def scattering_source(self, incident: Numbers, background: "Numbers | HelmholtzProblem") -> np.ndarray:
         """Right-hand sides whose solutions are the scattered fields: total minus incident.
@@ -270,8 +283,9 @@ class HelmholtzProblem:
         -------
         ndarray of shape (nz, nx) or (k, nz, nx)
         """
-        fields, single = self._read_solutions(u)
-        fields = self._grid.to_model(fields)
+        solutions, grid, single = self._read_solutions(u)
+        with torch.set_grad_enabled(solutions.requires_grad):
+            fields = grid.to_model(weigh(grid, solutions))
         return self._as_result(fields[0] if single else fields, u)
 
     def sample(self, u: Numbers, positions: Numbers) -> np.ndarray:
@@ -290,16 +304,17 @@ class HelmholtzProblem:
             Without the first axis for a single solution, and without the last for a single pair.
         """
         points = Points.read(positions, self._grid.axes)
-        fields, single = self._read_solutions(u)
-        values = self._as_result(points.sample(fields, self._grid.axes), u)
+        solutions, grid, single = self._read_solutions(u)
+        with torch.set_grad_enabled(solutions.requires_grad):
+            values = self._as_result(points.sample(grid, solutions), u)
         return values[0 if single else slice(None), 0 if points.single else slice(None)]
 
     def __repr__(self) -> str:
         kinds = set(self.boundary.values())
         return (
-            f"<HelmholtzProblem: {' x '.join(map(str, self.speed.shape))} nodes "
-            f"(grid {' x '.join(map(str, self.grid_shape))}), frequency={self.frequency:g}, "
-            f"spacing=({self.spacing[0]:g}, {self.spacing[1]:g}), "
+            f"<HelmholtzProblem: {shape_in_words(self.speed.shape)} nodes "
+            f"(grid {shape_in_words(self.grid_shape)}), frequency={self.frequency:g}, "
+            f"spacing=({', '.join(f'{h:g}' for h in self.spacing)}), "
             f"boundary={kinds.pop() if len(kinds) == 1 else self.boundary!r}, scheme={self.scheme!r}; "
             f"{self.points_per_wavelength:.1f} points per wavelength, "
             f"phase error {self.phase_error:.2g} degrees per wavelength>"
@@ -322,17 +337,18 @@ class HelmholtzProblem:
             )
 
     def _read_fields(self, values: Numbers, name: str, *, copies: int) -> tuple[torch.Tensor, bool]:
-        """Fields on the model as (k, nz, nx), and whether there was one. The caller needs room for `copies` of them."""
+        """Fields on the model as a stack, and whether there was one. The caller needs room for `copies` of them."""
         array, shape = read_array(values, name, allow_complex=True), self.speed.shape
-        if array.ndim > 3 or array.shape[-2:] != shape:
+        if shape not in (array.shape, array.shape[1:]):
             raise ValueError(f"{name} must have the shape of speed, {shape}, or be a stack of such; got {array.shape}.")
         stack = array.reshape(-1, *shape)
         self._grid.require_planes(copies * len(stack), f"Making sources from {name}, of shape {array.shape},")
-        return with_history(values, read_finite(array, name, allow_complex=True)).view(stack.shape), array.ndim == 2
+        checked = with_history(values, read_finite(array, name, allow_complex=True))
+        return checked.view(stack.shape), array.shape == shape
 
-    def _read_solutions(self, u: Numbers) -> tuple[torch.Tensor, bool]:
-        """The fields that `u` stands for, as (k, *grid_shape), and whether there was one."""
-        array, size = read_array(u, "u", allow_complex=True), self.grid_shape[0] * self.grid_shape[1]
+    def _read_solutions(self, u: Numbers) -> tuple[torch.Tensor, Discretisation, bool]:
+        """`u` as (k, *grid_shape), the equation whose weights it goes through, and whether there was one."""
+        array, size = read_array(u, "u", allow_complex=True), math.prod(self.grid_shape)
         single = not (array.ndim == 2 and len(array) == size)
         if single and array.shape not in ((size,), self.grid_shape):
             raise ValueError(f"u must have shape ({size},), ({size}, k) or {self.grid_shape}; got {array.shape}.")
@@ -340,12 +356,11 @@ class HelmholtzProblem:
         self._grid.require_planes(3 * count, f"Reading {count} solutions")
         checked = read_finite(array if single else array.T, "u" if single else "u.T", allow_complex=True)
         rows = with_history(u.T if isinstance(u, torch.Tensor) and not single else u, checked)
+        grid = self._point_grid
         # The weights alone would give a part of the gradient, which is worse than none.
-        with torch.set_grad_enabled(rows.requires_grad):
-            grid = self._point_grid
-            if grid.model.requires_grad and Route.MATRIX not in tags_behind(rows):
-                grid = dataclasses.replace(grid, model=tagged(grid.model, Route.REFUSED))
-            return grid.weights().apply(rows.view(count, *self.grid_shape)), single
+        if rows.requires_grad and grid.model.has_history and Route.MATRIX not in tags_behind(rows):
+            grid = dataclasses.replace(grid, model=tagged(grid.model, Route.REFUSED))
+        return rows.view(count, *self.grid_shape), grid, single
 
     def _read_background(self, background: "Numbers | HelmholtzProblem") -> Model:
         model = self._point_grid.model

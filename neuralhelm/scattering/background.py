@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from neuralhelm.discretisation.assembly import Discretisation, unweighted
-from neuralhelm.discretisation.boundaries import Axis, End, build_axes
+from neuralhelm.discretisation.boundaries import Axes, Axis, End, build_axes
 from neuralhelm.discretisation.model import Model
 from neuralhelm.discretisation.points import Points
 from neuralhelm.discretisation.schemes import Scheme
@@ -75,7 +75,7 @@ class Background:
         """The symmetric matrix of the frame within a layer that is as thin as a scatterer's waves allow."""
         first, second = (self._thin_axis(*each) for each in zip(self.frame_shape, self.scheme.spacing, strict=True))
         matrix = self._grid(self.frame_shape, (first, second)).matrix()
-        areas = first.cell_lengths()[:, None] * second.cell_lengths()
+        areas = torch.from_numpy(first.cell_lengths[:, None] * second.cell_lengths)
         return Stencil(matrix.offsets, matrix.coefficients * areas).to(self._device)
 
     def _antenna_fields(self, acquisition: Acquisition, band: int) -> list[torch.Tensor]:
@@ -92,7 +92,7 @@ class Background:
             if positions is not None and (near := (abs(positions) < (y[-1], x[-1])).all(1)).any():
                 inverse = inverse or GridInverse(grid.matrix(), CPU)
                 points = Points((positions[near] - (y[0], x[0])) / spacing, single=False)
-                fields[torch.from_numpy(near)] = grid.to_model(inverse.apply(points.inject(grid, grid.weights())))
+                fields[torch.from_numpy(near)] = grid.to_model(inverse.apply(points.inject(grid)))
             results.append(fields[:, _NEAR - 1 : 1 - _NEAR, _NEAR - 1 : 1 - _NEAR].flatten(1).T)
         return results
 
@@ -107,7 +107,7 @@ class Background:
         )
         return self._grid(shape, axes)
 
-    def _grid(self, shape: tuple[int, int], axes: tuple[Axis, Axis]) -> Discretisation:
+    def _grid(self, shape: tuple[int, int], axes: Axes) -> Discretisation:
         uniform = Model(_unit_speed(shape), None, None)
         return Discretisation(uniform, self.wavenumber / (2 * math.pi), axes, self.scheme)
 

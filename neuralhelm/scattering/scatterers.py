@@ -9,7 +9,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from neuralhelm.discretisation.assembly import flux_planes
+from neuralhelm.discretisation.fluxes import flux_planes, row_and_column_factors, scaled
 from neuralhelm.linalg.direct import DifferentiableFactors
 from neuralhelm.linalg.dissection import bytes_to_factor
 from neuralhelm.linalg.errors import ConvergenceError
@@ -85,8 +85,8 @@ class Scatterers:
         """The rows of V: (medium * node, neighbour)."""
         terms = background.scheme.matrix(background.wavenumber**2 * self._patches)
         planes = flux_planes(terms, None, (self._patches.new_ones(2), self._patches.new_ones(2)))
-        absent = torch.zeros_like(planes[0, 0])
-        rows = torch.stack([planes.get(offset, absent).real[0, 0] for offset in NINE_POINTS], 1)
+        absent, factors = torch.zeros_like(planes[0, 0]), row_and_column_factors(terms, None, 2)
+        rows = torch.stack([scaled(planes.get(offset, absent), offset, *factors)[0, 0] for offset in NINE_POINTS], 1)
         return rows[-1] - rows[:-1]
 
     def _times(self, potential: torch.Tensor, fields: torch.Tensor) -> torch.Tensor:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import torch
 
-from neuralhelm.discretisation.schemes import Accurate, FivePoint, FourthOrder, Scheme
+from neuralhelm.discretisation.schemes import Accurate, FourthOrder, Scheme, SecondOrder
 from neuralhelm.scattering.acquisition import Acquisition, read_acquisition
 from neuralhelm.scattering.background import Background
 from neuralhelm.scattering.scatterers import Scatterers, bytes_for_a_medium
@@ -19,7 +19,7 @@ from neuralhelm.support.threads import side_by_side
 SIMULATOR_SCHEMES: dict[str, type[Scheme]] = {
     "accurate": Accurate,
     "fourth-order": FourthOrder,
-    "second-order": FivePoint,
+    "second-order": SecondOrder,
 }
 
 # Estimates are kept above this, short of the -1 at which the speed is infinite.

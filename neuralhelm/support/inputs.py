@@ -85,11 +85,20 @@ def refuse_gradient(values: object, name: str) -> None:
         )
 
 
+def axes_in_words(ndim: int) -> str:
+    """What one value for each axis is called."""
+    return "(z, x) pair" if ndim == 2 else "(z, y, x) triple"
+
+
+def per_axis(array: np.ndarray, name: str, ndim: int) -> tuple[float, ...]:
+    """One value for each axis, from a number or from one for each."""
+    if array.shape not in ((), (ndim,)):
+        raise ValueError(f"{name} must be a number or a {axes_in_words(ndim)}; got shape {array.shape}.")
+    return tuple(np.broadcast_to(array, ndim).tolist())
+
+
 def as_pair(array: np.ndarray, name: str) -> tuple[float, float]:
-    """One value for each axis, from a number or a pair."""
-    if array.shape not in ((), (2,)):
-        raise ValueError(f"{name} must be a number or a (z, x) pair; got shape {array.shape}.")
-    along_z, along_x = np.broadcast_to(array, 2).tolist()
+    along_z, along_x = per_axis(array, name, 2)
     return along_z, along_x
 
 

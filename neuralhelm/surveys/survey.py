@@ -209,7 +209,7 @@ class Band:
     def __init__(self, survey: Survey, band: int, count: int | None = None) -> None:
         problem = survey.problem(band)
         self._survey, self._grid = survey, problem.discretisation
-        self._weights, self._size = self._grid.weights(), math.prod(problem.grid_shape)
+        self._size = math.prod(problem.grid_shape)
         self._matrix = problem.stencil() if problem.requires_grad else None
         self._workload = Workload((count or len(survey.sources)) * (1 + problem.requires_grad), _RESULTS_HELD)
         self._solver = Solver(read_system(problem), survey.request, self._workload)
@@ -230,16 +230,14 @@ class Band:
 
     def _record_group(self, shots: range) -> torch.Tensor:
         grid, survey = self._grid, self._survey
-        b = Points.read(survey.sources[shots], grid.axes).inject(grid, self._weights)
-        fields = self._weights.apply(
-            solve_differentiably(
-                partial(self._solver.solutions, stopping=survey.stopping), self._matrix, b, transposed=False
-            )
+        b = Points.read(survey.sources[shots], grid.axes).inject(grid)
+        fields = solve_differentiably(
+            partial(self._solver.solutions, stopping=survey.stopping), self._matrix, b, transposed=False
         )
         if survey.receivers.ndim == 2:
-            return Points.read(survey.receivers, grid.axes).sample(fields, grid.axes)
+            return Points.read(survey.receivers, grid.axes).sample(grid, fields)
         own = zip(survey.receivers[shots], fields.split(1), strict=True)
-        return torch.cat([Points.read(places, grid.axes).sample(field, grid.axes) for places, field in own])
+        return torch.cat([Points.read(places, grid.axes).sample(grid, field) for places, field in own])
 
 
 class _Chunks:

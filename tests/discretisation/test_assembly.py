@@ -83,12 +83,7 @@ def test_stencil_sources_and_samples_are_differentiable():
 
     def response(speed, density):
         tracked = dataclasses.replace(grid, model=Model(speed, density, grid.model.quality))
-        return (
-            points.sample(
-                tracked.weights().apply(tracked.matrix().apply(points.inject(tracked, tracked.weights()))), grid.axes
-            )
-            / 1e4
-        )
+        return points.sample(tracked, tracked.matrix().apply(points.inject(tracked))) / 1e4
 
     inputs = [values.clone().requires_grad_() for values in (grid.model.speed, grid.model.density)]
     assert torch.autograd.gradcheck(response, inputs, atol=1e-7, rtol=1e-5)

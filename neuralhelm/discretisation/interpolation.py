@@ -1,0 +1,142 @@
+"""Interpolation between the nodes of a grid, and its transpose."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from neuralhelm.discretisation.boundaries import Axes, Axis
+from neuralhelm.discretisation.boxes import Box
+
+# Lagrange interpolation on these nodes around a cell is a sinc in a binomial window. It is exact on a node, and unlike
+# other windows its error vanishes as the grid is refined.
+_TAPS = np.arange(-5, 7)
+# Beside a Sommerfeld side the window is cut short. A more lopsided one would amplify short waves.
+_MOST_LOPSIDED = 4
+# Points go through in groups with about this many taps, as each has 1,728 in a volume.
+_TAPS_AT_ONCE = 2**17
+
+
+class Window(NamedTuple):
+    """The nodes that each point is interpolated from, and their weights: (point, tap) each."""
+
+    nodes: np.ndarray
+    weights: np.ndarray
+
+
+def spans(axes: Axes, coordinates: np.ndarray, margin: int) -> tuple[np.ndarray, np.ndarray]:
+    """The starts and stops, (point, axis), of boxes that hold each point's window and `margin` more nodes."""
+    cells, fractions = np.divmod(coordinates, 1)
+    cells, sizes = cells.astype(np.int64) + [axis.ends[0].margin for axis in axes], [axis.size for axis in axes]
+    starts, stops = (
+        cells + (fractions > 0) * tap + step for tap, step in ((_TAPS[0], -margin), (_TAPS[-1], margin + 1))
+    )
+    wraps = ((starts < 0) | (stops > sizes)) & [axis.periodic for axis in axes]
+    # A point on a free surface is off the grid, but keeps a node, so that its zero has a history like any other value.
+    return np.where(wraps, 0, starts.clip(0, np.subtract(sizes, 1))), np.where(wraps, sizes, stops.clip(1, sizes))
+
+
+def windows_in(box: Box, axes: Axes, coordinates: np.ndarray, *, of_sources: bool = False) -> list[Window]:
+    """For each axis, the part of the points' windows that lies in `box`, with nodes counted from its start.
+
+    A source's window is the adjoint of a receiver's, per unit of length.
+    """
+    windows = []
+    for nodes_of_box, axis, along_axis in zip(box, axes, coordinates.T, strict=True):
+        nodes, weights = _window(axis, along_axis)
+        if of_sources:
+            weights = weights.conj() / (axis.spacing * axis.cell_lengths[nodes])
+        places = (nodes - nodes_of_box.start) % axis.size
+        weights = weights * (places < len(nodes_of_box))
+        # Taps of no weight go to the end, and are dropped where no point needs them. A point on a node has one left.
+        order = np.argsort(weights == 0, axis=1, kind="stable")[:, : max(1, np.count_nonzero(weights, axis=1).max())]
+        places = np.minimum(places, len(nodes_of_box) - 1)
+        windows.append(Window(*(np.take_along_axis(each, order, 1) for each in (places, weights))))
+    return windows
+
+
+def linear_windows(axes: Axes, coordinates: np.ndarray) -> list[Window]:
+    """For each axis, the two nodes of the model around each point, and their shares."""
+    nodes = coordinates.astype(np.int64)[..., None] + (0, 1)
+    shares = 1 - abs(nodes - coordinates[..., None])
+    return [Window(nodes[:, dim] % axis.model_size, shares[:, dim]) for dim, axis in enumerate(axes)]
+
+
+def gather(windows: Sequence[Window], fields: torch.Tensor) -> torch.Tensor:
+    """Interpolate fields, (k, *box), to the points: (k, point)."""
+    rows = fields.flatten(1)
+    groups = _groups(windows, fields.shape[1:], len(fields))
+    return torch.cat([(rows[:, nodes] * weights).sum(2) for _, nodes, weights in groups], 1)
+
+
+def spread(windows: Sequence[Window], strengths: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
+    """The transpose of `gather`: from strengths (k, point) to fields (k, *shape)."""
+    rows = strengths.new_zeros((len(strengths), math.prod(shape)))
+    for points, nodes, weights in _groups(windows, shape, len(strengths)):
+        rows.index_add_(1, nodes.flatten(), (strengths[:, points, None] * weights).flatten(1))
+    return rows.view(len(rows), *shape)
+
+
+def spread_apart(windows: Sequence[Window], strengths: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
+    """From strengths (point,) to a field for each point: (point, *shape)."""
+    rows = strengths.new_zeros((len(strengths), math.prod(shape)))
+    for points, nodes, weights in _groups(windows, shape, 1):
+        rows[points].scatter_add_(1, nodes, strengths[points, None] * weights)
+    return rows.view(len(rows), *shape)
+
+
+def _groups(
+    windows: Sequence[Window], shape: Sequence[int], count: int
+) -> Iterator[tuple[slice, torch.Tensor, torch.Tensor]]:
+    """The product of the windows, for `count` fields: some points, their flat nodes and their weights."""
+    taps = math.prod(window.nodes.shape[1] for window in windows)
+    step = max(1, _TAPS_AT_ONCE // (taps * max(1, count)))
+    for first in range(0, max(1, len(windows[0].nodes)), step):
+        points = slice(first, first + step)
+        nodes, weights = (torch.from_numpy(each[points]) for each in windows[0])
+        for window, size in zip(windows[1:], shape[1:], strict=True):
+            more_nodes, more_weights = (torch.from_numpy(each[points, None]) for each in window)
+            nodes, weights = (
+                (size * nodes[..., None] + more_nodes).flatten(1),
+                (weights[..., None] * more_weights).flatten(1),
+            )
+        yield points, nodes, weights
+
+
+def _window(axis: Axis, coordinates: np.ndarray) -> Window:
+    """Along one axis of the grid, with complex weights."""
+    cells, fractions = np.divmod(coordinates[:, None], 1)
+    cells = cells.astype(np.int64) + axis.ends[0].margin
+    if axis.periodic:
+        periods, nodes = np.divmod(cells + _TAPS, axis.size)
+        used, factors = np.ones(nodes.shape, bool), np.exp(1j * axis.phase * periods)
+    else:
+        used = _usable_taps(axis, cells)
+        nodes, factors = _mirror(axis, cells + _TAPS)
+    gaps = _TAPS[:, None] - _TAPS
+    ratios = (fractions - _TAPS)[:, None] / np.where(gaps == 0, 1, gaps)
+    lagrange = used * ratios.prod(axis=2, where=used[:, None] & (gaps != 0))
+    return Window(nodes, (lagrange * factors).astype(complex))
+
+
+def _usable_taps(axis: Axis, cells: np.ndarray) -> np.ndarray:
+    """Nothing is known beyond a Sommerfeld side, nor beyond its mirror image in the opposite wall."""
+    first_open, last_open = (end.kind == "sommerfeld" for end in axis.ends)
+    last = axis.size - 1
+    lowest = 0 if first_open else -last if last_open else -np.inf
+    highest = last if last_open else 2 * last if first_open else np.inf
+    before, after = cells + 1 - lowest, highest - cells
+    return (-np.minimum(before, after + _MOST_LOPSIDED) < _TAPS) & (np.minimum(after, before + _MOST_LOPSIDED) >= _TAPS)
+
+
+def _mirror(axis: Axis, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Fold nodes into the grid, with the sign of their image: even about a rigid wall, odd where the field is zero."""
+    first_odd, last_odd = (int(not end.on_last_node) for end in axis.ends)
+    span = max(axis.size - 1 + first_odd + last_odd, 1)
+    crossings, rest = np.divmod(nodes + first_odd, span)
+    folded = np.where(crossings % 2, span - rest, rest) - first_odd
+    flips = first_odd * (crossings // 2) + last_odd * ((crossings + 1) // 2)
+    inside = folded.clip(0, axis.size - 1)
+    return inside, np.where(flips % 2, -1, 1) * (inside == folded)
