@@ -46,3 +46,26 @@ def test_reconstruction_shows_truth_estimate_and_error(rng):
     assert images[0].get_extent() == pytest.approx([-0.9, 0.9, -0.6, 0.6])
     with pytest.raises(ValueError, match="of one shape"):
         plot.reconstruction(truth, truth.T)
+
+
+@pytest.mark.parametrize(("through", "node"), [(None, (1, 3, 2)), ((6.4, 0, 19), (3, 0, 5))])
+def test_a_volume_is_cut_through_its_strongest_point_or_a_chosen_one(rng, through, node):
+    speed, field = 1 + rng.random((4, 5, 6)), rng.random((4, 5, 6)) + 0j
+    field[1, 3, 2] = 9j
+    figure = plot.wave(speed, field.ravel(), history=[1, 0.1], spacing=(2, 3, 4), through=through)
+    panels, (z, y, x) = [axes for axes in figure.axes if axes.images], node
+    expected = [plane for grid in (speed, field.real) for plane in (grid[z], grid[:, y], grid[:, :, x])]
+    assert [axes.images[0].get_array().tolist() for axes in panels] == [plane.tolist() for plane in expected]
+    assert [axes.get_ylabel() + axes.get_xlabel() for axes in panels[:3]] == ["yx", "zx", "zy"]
+    assert panels[2].images[0].get_extent() == [-1.5, 13.5, 7, -1]
+    assert panels[2].get_title() == f"Speed at x = {4 * x}"
+
+
+def test_what_has_no_place_in_a_picture_is_named():
+    volume = np.ones((4, 5, 6))
+    with pytest.raises(ValueError, match=r"from \(0, 0, 0\) to \(3, 4, 5\)"):
+        plot.wave(None, volume, through=(0, 0, 6))
+    with pytest.raises(ValueError, match="slices of a volume"):
+        plot.wave(None, volume[0], through=(0, 0))
+    with pytest.raises(ValueError, match="Images are 2-D"):
+        plot.contrast(volume)
