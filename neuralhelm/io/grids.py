@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+import string
 
 import numpy as np
 
@@ -168,7 +169,7 @@ def _names_quantities(table: Table, heading: str) -> bool:
         return False
     has_two_axes = len(set(map(axis_named, names)) - {None}) > 1 and not _DIGIT.search(names[-1])
     are_places = are_numbered(names[1:]) and _DIGIT.search(names[-1])
-    return has_two_axes or not (are_places or all(len(name) == 1 for name in names[1:]))
+    return has_two_axes or not (are_places or ",".join(names[1:]).lower() in ",".join(string.ascii_lowercase))
 
 
 def _fills_a_grid(points: np.ndarray) -> bool:

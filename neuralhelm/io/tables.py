@@ -272,7 +272,8 @@ def _first_row(rows: list[str], separator: str | None, typical: str) -> int:
 
     def resembles_data(row: str) -> bool:
         cells = filled(row)
-        if len(cells) == width and any(map(is_numeric, cells)):
+        is_as_wide = len(cells) == width or len(split(row, separator)) == len(split(typical, separator))
+        if is_as_wide and any(map(is_numeric, cells)):
             return True
         in_place_of_numbers = [cell for cell, other in zip(cells, usual, strict=False) if is_numeric(other)]
         if len(cells) == width and _are_placeholders(in_place_of_numbers) and not _RULE.fullmatch(row):

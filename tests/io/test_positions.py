@@ -99,6 +99,7 @@ def test_a_count_never_becomes_a_position(saved, first):
         ("name,x,z\nS0,?,?\nS1,100,20\nS2,200,30", {}, "Line 2 .* no number"),
         ("id,x,z\n#1,100,20\n#2,200,20\n3,300,20", {}, "Line 2 .* may be a comment or a row"),
         ("S1,100,20\n#S2,200,20", {"columns": "id,x,z"}, "Line 2 .* may be a comment or a row"),
+        ("S1,,20\nS2,200,20", {"columns": "id,x,z"}, "Line 1 .* an empty cell"),
         ("x,z\nTBD,TBD\n" + XZ, {}, "Line 2 .* no number"),
         ("x,z\nlater,unknown\n" + XZ, {}, "under its header, which is no position"),
         ("S1,100,20\nS2,200,20", {}, r"'S1', which is no number. Say .*--columns.*'id,x,z'.$"),
