@@ -131,12 +131,10 @@ def _headers_in(table: Table, heading: str) -> list[list[str]]:
         return []
     text = re.split(r"\s[#%!]\s", heading.lstrip("#%! "))[0]
     after_title = without_brackets(text).rpartition(":")[2]
-    words = re.findall(r'[^\s,;|"]+', after_title)
     ways = [
         table.names_in(re.sub(r"\s+(?=[(\[])", "", text.rpartition(":")[2] if text.count(":") == 1 else text)),
         re.split(r"\s*[,;|\t]\s*|\s{2,}", after_title.strip()),
-        words,
-        [word for word in words if not is_qualifier(word)],
+        [word for word in re.findall(r'[^\s,;|"]+', after_title) if not is_qualifier(word)],
     ]
     # In a table with a separator, the words of a title are names only if they all name an axis.
     return [
@@ -154,17 +152,10 @@ def _order_in(table: Table, heading: str) -> list[int] | None:
         named = sorted(filter(None, axes))
         if named in (["x", "z"], ["x", "y", "z"]):
             return [axes.index(axis) for axis in "zyx" if axis in axes]
-        # In a plane, y often points down. Beside another column it may not, and a northing never does.
-        if named == ["x", "y"] and not re.search("north|elev|height|alt", heading, re.I) and _are_ids(names, axes):
+        # In a plane, y often points down. Before another column it may not, and a northing never does.
+        if named == ["x", "y"] and all(axes[-2:]) and not re.search("north|elev|height|alt", heading, re.I):
             return [axes.index("y"), axes.index("x")]
     return None
-
-
-def _are_ids(names: list[str], axes: list[str | None]) -> bool:
-    others = [name for name, axis in zip(names, axes, strict=True) if not axis]
-    return all(
-        re.fullmatch(r"(.*[\W_])?(|id|index|name|no|number)", name, re.I) or is_qualifier(name) for name in others
-    )
 
 
 def _named(table: Table) -> list[int] | None:

@@ -190,7 +190,9 @@ def split_table(text: str, name: str, *, decimal: str | None = None, least_colum
     headings = [line for line in written[: lines[start] - 1] if line.strip(_BLANK) and not _RULE.fullmatch(line)]
     rows, between = rows[start:], separator
     if not text.isascii():
-        rows = _without_spaces_in_numbers(rows, separator, name)
+        if separator is None and (found := next(filter(None, map(grouped(_SPACES_IN_NUMBERS).search, rows)), None)):
+            raise ValueError(f"{name} holds {found[0]!r}, which may be one number or several. Use ; between columns.")
+        rows = [without_groups(row, _SPACES_IN_NUMBERS) for row in rows]
     if any('"' in row for row in rows):
         rows, between = [_UNQUOTED.join(split(row, separator)) for row in rows], _UNQUOTED
     marked = {number: line for number, line in enumerate(written, 1) if re.match(rf'\s*"?[{COMMENT_MARKS}]\S', line)}
@@ -211,19 +213,11 @@ def split(line: str, separator: str | None) -> list[str]:
 def may_count_the_rest(table: Table) -> bool:
     """Whether the first row could be the size of the table under it, although it is as wide as the others."""
     first, below = table.cells(0), len(table.rows) - 1
-    if (
-        not below
-        or len(first) != table.width
-        or str(below) not in first[:2]
-        or not all(cell.isdigit() for cell in first)
-    ):
+    if not below or len(first) != table.width or not all(map(str.isdigit, first)):
         return False
-    if sorted(first) == sorted([str(below), str(table.width)]):
-        return True
-    # A count may be followed by a flag, or stand out as the only row of whole numbers.
-    has_flag = first[-1] in ("0", "1") and table.cells(1)[0] != first[0] and table.cells(1)[-1] != first[-1]
-    stands_out = not any(all(map(str.isdigit, table.cells(row))) for row in range(1, below + 1))
-    return first[0] == str(below) and (has_flag or stands_out)
+    # Positions along a line or down a well share a coordinate with the next.
+    is_count = below > 1 and first[0] == str(below) and not any(map(str.__eq__, first, table.cells(1)))
+    return is_count or sorted(first) == sorted([str(below), str(table.width)])
 
 
 def is_numeric(cell: str) -> bool:
@@ -267,8 +261,7 @@ def _first_row(rows: list[str], separator: str | None, typical: str) -> int:
 
     def is_data(row: str) -> bool:
         numeric = list(map(is_numeric, filled(row)))
-        has_every_number = sum(numeric[:width]) >= max(2, count)
-        return 2 * sum(numeric) > len(numeric) or (has_every_number and (len(numeric) == width or numeric[0]))
+        return 2 * sum(numeric) > len(numeric) or sum(numeric[:width]) >= max(2, count)
 
     def resembles_data(row: str) -> bool:
         cells = filled(row)
@@ -295,14 +288,6 @@ def are_numbered(names: list[str]) -> bool:
 def _are_placeholders(cells: list[str]) -> bool:
     """Signs alone, such as - or ****, or one word throughout, such as TBD. Names would differ from each other."""
     return not re.search(r"\w", "".join(cells)) or (len(cells) > 1 == len(set(cells)) and not is_unit(cells[0]))
-
-
-def _without_spaces_in_numbers(rows: list[str], separator: str | None, name: str) -> list[str]:
-    if separator is None and (found := next(filter(None, map(grouped(_SPACES_IN_NUMBERS).search, rows)), None)):
-        raise ValueError(
-            f"{name} holds {found[0]!r}, which may be one number or several. Set its columns apart with semicolons."
-        )
-    return [without_groups(row, _SPACES_IN_NUMBERS) for row in rows]
 
 
 def _without_margins(table: Table, between: str) -> Table:

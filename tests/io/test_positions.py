@@ -127,6 +127,11 @@ def test_three_coordinates(saved, text):
     assert io.read_positions(saved(text), ndim=3).tolist() == [[30, 20, 10]]
 
 
+def test_a_first_depth_that_equals_the_count_is_kept_in_a_well_or_a_line(saved):
+    assert io.read_positions(saved("2,50\n4,50\n6,50")).tolist() == [[2, 50], [4, 50], [6, 50]]
+    assert io.read_positions(saved("2,0\n2,50\n2,90")).tolist() == [[2, 0], [2, 50], [2, 90]]
+
+
 def test_an_array_keeps_its_leading_axes(tmp_path):
     np.save(tmp_path / "a.npy", [EXPECTED] * 2)
     assert io.read_positions(tmp_path / "a.npy").tolist() == [EXPECTED] * 2
