@@ -92,7 +92,7 @@ def _scale(title: str, values: np.ndarray) -> Normalize:
 def _show_plane(axes: Axes, title: str, plane: np.ndarray, steps: np.ndarray, scale: Normalize) -> AxesImage:
     (rows, columns), (down, across) = plane.shape, steps
     extent = -across / 2, across * (columns - 0.5), down * (rows - 0.5), -down / 2
-    return axes.imshow(plane, extent=extent, cmap=_COLOURS[title], norm=scale)
+    return axes.imshow(plane, extent=extent, cmap=_COLOURS[title], norm=scale, aspect="auto" if 1 in plane.shape else 1)
 
 
 def _show_slices(panels: list[Axes], title: str, grid: np.ndarray, steps: np.ndarray, node: tuple[int, ...]) -> None:
