@@ -15,9 +15,9 @@ from typing import Any
 
 import numpy as np
 
-from neuralhelm.linalg.cpu.dissection_tables import child_of, front_length, padded
+from neuralhelm.linalg.cpu.dissection_tables import child_of, column_at, front_length, padded, row_at
 from neuralhelm.linalg.cpu.runtime import kernel
-from neuralhelm.linalg.cpu.simd import LANES, load, read, store, subtract_product, write, zeros_for
+from neuralhelm.linalg.cpu.simd import LANES, WIDE_REGISTERS, load, read, store, subtract_product, write, zeros_for
 
 # Deep panels make fewer passes over a large front, but more of their work is row by row.
 _SHALLOWEST_PANEL, _DEEPEST_PANEL = 16, 64
@@ -25,19 +25,6 @@ _SHALLOWEST_PANEL, _DEEPEST_PANEL = 16, 64
 _COLUMNS_IN_CACHE = 256
 # A pivot stays in place if its square is at least this much of the largest on offer.
 _GOOD_ENOUGH = 0.1
-
-
-@kernel
-def _row(i: int, size: int) -> int:
-    """Entry (i, j) of a front is at ``_row(i, size) + _column(j, LANES)``."""
-    tile = i & -LANES
-    return tile * padded(size) - (tile * (tile + LANES) >> 1) + (i - tile) * LANES
-
-
-@kernel
-def _column(j: int, depth: int) -> int:
-    """In strips one pack wide and `depth` rows deep."""
-    return (j & -LANES) * depth + (j & (LANES - 1))
 
 
 @kernel
@@ -63,12 +50,12 @@ def _add_stencil(
         for at in range(front, front + front_length(kind.size), LANES):
             store(fronts, at, LANES, zeros_for(fronts))
         for i in range(kind.cut):
-            row = front + _row(i, kind.size)
+            row = front + row_at(i, kind.size)
             for plane in range(planes):
                 j = read(neighbours, (2 * (kind.first_cut + i) + side) * planes + plane)
                 if j >= i:
                     node = box.origin + read(nodes, kind.first_node + (j if side else i))
-                    at = row + _column(j, LANES)
+                    at = row + column_at(j, LANES)
                     write(fronts, at, read(fronts, at) + read(coefficients, plane * grid_size + node))
 
 
@@ -81,22 +68,23 @@ def _add_update(
     for side in range(sides):
         for i in range(cut, child_size):
             to_i = read(lifts, lift + i - cut)
-            source = side * stride + child + _row(i, child_size)
-            row = side * stride + front + _row(to_i, size)
-            column = (sides - 1 - side) * stride + front + _column(to_i, LANES)
+            source = side * stride + child + row_at(i, child_size)
+            row = side * stride + front + row_at(to_i, size)
+            column = (sides - 1 - side) * stride + front + column_at(to_i, LANES)
             for j in range(i, child_size):
-                to_j, value = read(lifts, lift + j - cut), read(fronts, source + _column(j, LANES))
+                to_j, value = read(lifts, lift + j - cut), read(fronts, source + column_at(j, LANES))
                 if to_j >= to_i:
-                    at = row + _column(to_j, LANES)
+                    at = row + column_at(to_j, LANES)
                     write(fronts, at, read(fronts, at) + value)
                 # Both hold where the two ends of a periodic axis meet.
                 if to_j <= to_i and j > i:
-                    at = column + _row(to_j, size)
+                    at = column + row_at(to_j, size)
                     write(fronts, at, read(fronts, at) + value)
 
 
 @kernel
-def _choose_pivot(diagonal: np.ndarray, k: int, cut: int) -> int:
+def choose_pivot(diagonal: np.ndarray, k: int, cut: int) -> int:
+    """The place from `k` on whose entry of the diagonal is to be the next pivot."""
     best, largest = k, _squared(read(diagonal, k)) / _GOOD_ENOUGH
     for j in range(k + 1, cut):
         if _squared(read(diagonal, j)) > largest:
@@ -110,28 +98,63 @@ def _swap_places(fronts: np.ndarray, front: int, size: int, k: int, p: int) -> N
     sides, stride = len(fronts), fronts.shape[1]
     for side in range(sides):
         own, other = side * stride + front, (sides - 1 - side) * stride + front
-        row_k, row_p = own + _row(k, size), own + _row(p, size)
-        _exchange(fronts, row_k + _column(k, LANES), row_p + _column(p, LANES))
+        row_k, row_p = own + row_at(k, size), own + row_at(p, size)
+        _exchange(fronts, row_k + column_at(k, LANES), row_p + column_at(p, LANES))
         for j in range(k + 1, p):
-            _exchange(fronts, row_k + _column(j, LANES), other + _row(j, size) + _column(p, LANES))
+            _exchange(fronts, row_k + column_at(j, LANES), other + row_at(j, size) + column_at(p, LANES))
         for j in range(p + 1, size):
-            _exchange(fronts, row_k + _column(j, LANES), row_p + _column(j, LANES))
-    at = front + _row(k, size) + _column(p, LANES)
+            _exchange(fronts, row_k + column_at(j, LANES), row_p + column_at(j, LANES))
+    at = front + row_at(k, size) + column_at(p, LANES)
     _exchange(fronts, at, (sides - 1) * stride + at)
 
 
 @kernel
-def _safe_pivot(row: np.ndarray, k: int, size: int, limits: tuple[float, float, float]) -> complex:
+def is_suspect(pivot: complex, limits: tuple[float, float, float]) -> bool:
+    """Whether a pivot is so small that the rest of its row must decide if it is raised."""
+    scale, relative, _ = limits
+    return _squared(pivot) < (relative * scale) ** 2
+
+
+@kernel
+def safe_pivot(row: np.ndarray, k: int, size: int, limits: tuple[float, float, float]) -> complex:
     """``row[k]``, raised as `PivotLimits` describes."""
     scale, relative, absolute = limits
     pivot, coupling = read(row, k), 0.0
-    if _squared(pivot) < (relative * scale) ** 2:
+    if is_suspect(pivot, limits):
         for j in range(k + 1, size):
             coupling = max(coupling, _squared(read(row, j)))
         least = relative * min(np.sqrt(coupling), scale) + absolute
         if _squared(pivot) < least * least:
             return complex(least)
     return pivot
+
+
+@kernel
+def _reduced(pack: Any, panels: np.ndarray, weights: int, strip: int, depth: int) -> Any:
+    """A pack less the first `depth` packs of a strip, each times its weight."""
+    real = imaginary = zeros_for(panels)
+    for step in range(0, depth * LANES, LANES):
+        weight, factor = read(panels, weights + step), load(panels, strip + step, LANES)
+        real += weight.real * factor
+        imaginary += weight.imag * factor
+    return subtract_product(pack - real, 1j, imaginary)
+
+
+@kernel
+def _update_four_packs(fronts: np.ndarray, at: int, panels: np.ndarray, weights: int, strip: int, depth: int) -> None:
+    """`_reduced` for four rows at once. That reads less, but is far slower if the packs do not fit in the registers."""
+    a, b = load(fronts, at, LANES), load(fronts, at + LANES, LANES)
+    c, d = load(fronts, at + 2 * LANES, LANES), load(fronts, at + 3 * LANES, LANES)
+    for step in range(0, depth * LANES, LANES):
+        pack = load(panels, strip + step, LANES)
+        a = subtract_product(a, read(panels, weights + step), pack)
+        b = subtract_product(b, read(panels, weights + step + 1), pack)
+        c = subtract_product(c, read(panels, weights + step + 2), pack)
+        d = subtract_product(d, read(panels, weights + step + 3), pack)
+    store(fronts, at, LANES, a)
+    store(fronts, at + LANES, LANES, b)
+    store(fronts, at + 2 * LANES, LANES, c)
+    store(fronts, at + 3 * LANES, LANES, d)
 
 
 @kernel
@@ -142,21 +165,15 @@ def _update_rest(
     for block in range(first & -LANES, size, _COLUMNS_IN_CACHE):
         end = min(block + _COLUMNS_IN_CACHE, size)
         for i in range(first & -4, end, 4):
-            row, weights = front + _row(i, size), left + _column(i, depth)
+            row, weights = front + row_at(i, size), left + column_at(i, depth)
             for j in range(max(block, i & -LANES), end, LANES):
                 at, strip = row + j * LANES, right + j * depth
-                a, b = load(fronts, at, LANES), load(fronts, at + LANES, LANES)
-                c, d = load(fronts, at + 2 * LANES, LANES), load(fronts, at + 3 * LANES, LANES)
-                for step in range(0, depth * LANES, LANES):
-                    pack = load(panels, strip + step, LANES)
-                    a = subtract_product(a, read(panels, weights + step), pack)
-                    b = subtract_product(b, read(panels, weights + step + 1), pack)
-                    c = subtract_product(c, read(panels, weights + step + 2), pack)
-                    d = subtract_product(d, read(panels, weights + step + 3), pack)
-                store(fronts, at, LANES, a)
-                store(fronts, at + LANES, LANES, b)
-                store(fronts, at + 2 * LANES, LANES, c)
-                store(fronts, at + 3 * LANES, LANES, d)
+                if WIDE_REGISTERS:
+                    _update_four_packs(fronts, at, panels, weights, strip, depth)
+                else:
+                    for down in range(4):
+                        pack = load(fronts, at + down * LANES, LANES)
+                        store(fronts, at + down * LANES, LANES, _reduced(pack, panels, weights + down, strip, depth))
 
 
 @kernel
@@ -166,16 +183,11 @@ def _current_row(
     """Row k of each side less the `done` rows of the panel so far, into `rows` and as the panel's next."""
     sides, panel = len(fronts), depth * padded(size)
     for side in range(sides):
-        row = side * fronts.shape[1] + front + _row(k, size)
-        weights = (2 * (sides - side) - 1) * panel + _column(k, depth)
+        row = side * fronts.shape[1] + front + row_at(k, size)
+        weights = (2 * (sides - side) - 1) * panel + column_at(k, depth)
         for j in range(k & -LANES, size, LANES):
             strip = 2 * side * panel + j * depth
-            real = imaginary = zeros_for(panels)
-            for step in range(0, done * LANES, LANES):
-                weight, pack = read(panels, weights + step), load(panels, strip + step, LANES)
-                real += weight.real * pack
-                imaginary += weight.imag * pack
-            pack = subtract_product(load(fronts, row + j * LANES, LANES) - real, 1j, imaginary)
+            pack = _reduced(load(fronts, row + j * LANES, LANES), panels, weights, strip, done)
             store(panels, strip + done * LANES, LANES, pack)
             store(rows, side * rows.shape[1] + j, LANES, pack)
 
@@ -232,22 +244,22 @@ def eliminate_boxes(
                 lift += child_kind.size - child_kind.cut
             # The front's own diagonal lags by up to a panel, so pivots are chosen from a copy that is kept current.
             for k in range(cut):
-                write(diagonal, k, read(fronts, front + _row(k, size) + _column(k, LANES)))
+                write(diagonal, k, read(fronts, front + row_at(k, size) + column_at(k, LANES)))
             deepest = min(max(size // 8, _SHALLOWEST_PANEL), _DEEPEST_PANEL)
             for first in range(0, cut, deepest):
                 depth = min(deepest, cut - first)
                 panel = depth * padded(size)
                 for k in range(first, first + depth):
-                    done, swap = k - first, _choose_pivot(diagonal, k, cut)
+                    done, swap = k - first, choose_pivot(diagonal, k, cut)
                     write(swaps, box.first_swap + k, swap)
                     if swap != k:
                         _swap_places(fronts, front, size, k, swap)
                         _exchange(diagonal, k, swap)
                         for each in range(2 * sides):
                             for at in range(each * panel, each * panel + done * LANES, LANES):
-                                _exchange(panels, at + _column(k, depth), at + _column(swap, depth))
+                                _exchange(panels, at + column_at(k, depth), at + column_at(swap, depth))
                     _current_row(fronts, front, size, k, panels, depth, done, rows)
-                    pivot = _safe_pivot(rows, k, size, limits)
+                    pivot = safe_pivot(rows, k, size, limits)
                     inverse = pivot.conjugate() * (1 / _squared(pivot))
                     for side in range(sides):
                         for j in range(k & -LANES, size, LANES):

@@ -38,6 +38,19 @@ def front_length(size: Any) -> Any:
 
 
 @kernel
+def row_at(i: int, size: int) -> int:
+    """Entry (i, j) of a front is at ``row_at(i, size) + column_at(j, LANES)``."""
+    tile = i & -LANES
+    return tile * padded(size) - (tile * (tile + LANES) >> 1) + (i - tile) * LANES
+
+
+@kernel
+def column_at(j: int, depth: int) -> int:
+    """In strips one pack wide and `depth` rows deep."""
+    return (j & -LANES) * depth + (j & (LANES - 1))
+
+
+@kernel
 def _locate(blocks: np.ndarray, kind: int, periods: np.ndarray, node: np.ndarray) -> int:
     """The place of a node in the front of a kind of box, or -1. `node` is wrapped around the box's periods."""
     for axis in range(len(node)):

@@ -16,10 +16,13 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, config
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, models, overload, register_model
 
 LANES = 8
+# Whether the processor holds sixteen packs in double precision, as with AVX-512. Others hold four.
+WIDE_REGISTERS = "+avx512f" in (get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES)
 
 _INT = ir.IntType(32)
 _WIDTH = 2 * LANES
