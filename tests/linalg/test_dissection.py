@@ -1,5 +1,6 @@
 import contextlib
 import itertools
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -9,7 +10,7 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from neuralhelm.linalg.dispatch import plain_forms
-from neuralhelm.linalg.dissection import Dissection, bytes_to_factor, factor_cost
+from neuralhelm.linalg.dissection import Dissection, batched, bytes_to_factor, factor_cost, large, slabs
 from neuralhelm.linalg.stencil import FIVE_POINTS, Stencil
 from neuralhelm.support import memory
 
@@ -23,8 +24,19 @@ def _serial_libraries():
         yield
 
 
-@pytest.fixture(params=["tuned", "plain"])
-def form(request):
+def use_large_fronts(monkeypatch, work=3000):
+    """Small grids then reach the code for large fronts, with several slabs and tiles to a front."""
+    monkeypatch.setattr(large, "_LARGE_IN_A_PLANE", work)
+    monkeypatch.setattr(large, "_LARGE_IN_A_VOLUME", work)
+    monkeypatch.setattr(large, "_SHORTEST_TILE", 24)
+    monkeypatch.setattr(slabs, "_DEEPEST", 13)
+    monkeypatch.setattr(slabs, "_COLUMNS_IN_A_PAIR", 150)
+
+
+@pytest.fixture(params=["tuned", "large", "plain"])
+def form(request, monkeypatch):
+    if request.param == "large":
+        use_large_fronts(monkeypatch)
     with plain_forms() if request.param == "plain" else contextlib.nullcontext():
         yield request.param
 
@@ -94,7 +106,7 @@ def test_volumes_agree_with_a_dense_solve(form, seed):
 
 def check_against_a_dense_solve(rng, shape, reach, periodic, symmetric):
     stencil = random_stencil(rng, shape, reach, periodic, symmetric)
-    b = noise(rng, rng.choice([1, 2, 5, 8, 9, 19]), *shape)
+    b = noise(rng, rng.choice([1, 2, 5, 8, 9, 19, 33]), *shape)
     factors, matrix = Dissection(stencil, symmetric=symmetric), stencil.to_csr().toarray()
     for transposed in (False, True):
         expected = np.linalg.solve(matrix.T if transposed else matrix, b.flatten(1).T.numpy())
@@ -191,16 +203,19 @@ def test_single_precision_factors_precondition_a_lossless_medium(form, points_pe
     assert residual(stencil, Dissection(stencil, symmetric=True, dtype=SINGLE).solve(b), b) < 1e-3
 
 
+@pytest.mark.parametrize("large_fronts", [False, True])
 @pytest.mark.parametrize("symmetric", [False, True])
 @pytest.mark.parametrize("periodic", [(False, False), (True, True)])
-def test_kernels_agree_with_the_plain_form_on_any_number_of_threads(monkeypatch, periodic, symmetric):
+def test_kernels_agree_with_the_plain_form_on_any_number_of_threads(monkeypatch, periodic, symmetric, large_fronts):
+    if large_fronts:
+        use_large_fronts(monkeypatch, 3e5)
     rng = np.random.default_rng(0)
     stencil = random_stencil(rng, (101, 118), periodic=periodic, symmetric=symmetric)
     b = noise(rng, 9, 101, 118)
     with plain_forms():
         expected = Dissection(stencil, symmetric=symmetric).solve(b, transposed=True)
     results = []
-    for threads in (1, 2, 3, 8, 64, 10**6):
+    for threads in (1, 3, 8) if large_fronts else (1, 2, 3, 8, 64, 10**6):
         monkeypatch.setattr(torch, "get_num_threads", lambda threads=threads: threads)
         results.append(Dissection(stencil, symmetric=symmetric).solve(b, transposed=True))
     assert (results[0] - expected).norm() < 1e-9 * expected.norm()
@@ -254,3 +269,49 @@ def test_the_cost_of_a_huge_grid_follows_the_known_powers(on_cpu):
     assert whole.peak_bytes > whole.stored_bytes > 8 * 1023**4
     assert whole.stored_bytes / half.stored_bytes == pytest.approx(16, rel=0.05)
     assert whole.multiplications / half.multiplications == pytest.approx(64, rel=0.05)
+
+
+@pytest.mark.parametrize("dtype", [SINGLE, DOUBLE])
+def test_a_volume_with_large_fronts_of_full_size(dtype):
+    rng = np.random.default_rng(0)
+    stencil, b = random_stencil(rng, (23, 24, 25), (1, 1, 1), (False,) * 3, True), noise(rng, 3, 23, 24, 25)
+    factors = Dissection(stencil, symmetric=True, dtype=dtype)
+    assert isinstance(factors._steps[0], large.LargeBoxes)
+    for fields in (b, b[:1]):
+        assert backward_error(stencil, factors.solve(fields), fields) < (1e-13 if dtype == DOUBLE else 1e-5)
+
+
+def test_a_level_may_be_factored_in_several_batches(monkeypatch):
+    monkeypatch.setattr(batched, "_BATCH_BYTES", 500_000)
+    with plain_forms():
+        check_against_a_dense_solve(np.random.default_rng(0), (9, 8, 11), (1, 1, 1), (False, True, False), False)
+
+
+@pytest.mark.parametrize(("symmetric", "dtype"), [(True, SINGLE), (False, DOUBLE)])
+def test_the_cost_on_a_cpu_bounds_what_is_allocated(monkeypatch, symmetric, dtype):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
+    stencil = random_stencil(np.random.default_rng(0), (23, 24, 25), (1, 1, 1), (False,) * 3, symmetric)
+    cost = factor_cost(stencil.grid_shape, (1, 1, 1), (False,) * 3, symmetric=symmetric, dtype=dtype, on_cpu=True)
+    Dissection(stencil, symmetric=symmetric, dtype=dtype)  # Loading the kernels allocates too.
+    tracemalloc.start()
+    try:
+        factors = Dissection(stencil, symmetric=symmetric, dtype=dtype)
+        stored, peak = tracemalloc.get_traced_memory()
+        del factors
+    finally:
+        tracemalloc.stop()
+    assert 0.8 * cost.stored_bytes < stored <= cost.stored_bytes
+    assert 0.5 * cost.peak_bytes < peak <= cost.peak_bytes
+
+
+@pytest.mark.parametrize("batch_bytes", [2**22, 2**31])
+@pytest.mark.parametrize("shape", [(60, 70), (13, 14, 15)])
+def test_the_cost_of_the_plain_form_bounds_what_torch_allocates(monkeypatch, shape, batch_bytes):
+    monkeypatch.setattr(batched, "_BATCH_BYTES", batch_bytes)
+    stencil = random_stencil(np.random.default_rng(0), shape, (1,) * len(shape), (False,) * len(shape))
+    with plain_forms(), torch.autograd.profiler.profile(profile_memory=True) as profile:
+        Dissection(stencil, symmetric=False)
+        said = bytes_to_factor(stencil, symmetric=False, dtype=DOUBLE)
+    events = sorted(profile.kineto_results.events(), key=lambda event: event.start_ns())
+    peak = np.cumsum([event.nbytes() for event in events if event.name() == "[memory]"]).max()
+    assert 0.6 * said < peak <= said

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-# By dimension. Smaller leaves save a little storage, but cost more in overhead than they save in arithmetic.
-_LEAF_NODES = {1: 12, 2: 12, 3: 36}
+# Smaller leaves save a little storage, but cost more in overhead than they save in arithmetic.
+_LEAF_NODES = 12
 
 
 class Span(NamedTuple):
@@ -96,7 +96,7 @@ def dissect(axes: tuple[CutAxis, ...]) -> list[list[BoxKind]]:
 def _axis_to_cut(axes: tuple[CutAxis, ...], boxes: list[Box]) -> int | None:
     """The longest axis, or None for leaves."""
     spans = [sorted(set(each), key=lambda span: span.size) for each in zip(*boxes, strict=True)]
-    if math.prod(each[-1].size for each in spans) <= _LEAF_NODES[min(len(axes), 3)]:
+    if math.prod(each[-1].size for each in spans) <= _LEAF_NODES:
         return None
     possible = [along for along, axis in enumerate(axes) if axis.can_cut(spans[along][0])]
     return max(possible, key=lambda along: axes[along].length(spans[along][0]), default=None)

@@ -59,15 +59,19 @@ class Outline:
         self.ring_sizes = self.front_sizes - self.cut_sizes
         self.lift_sizes = np.where(self.children >= 0, self.ring_sizes[self.children], 0)
 
-    def boxes(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        """For each level, the kind of every box and the flat grid index of its origin."""
+    def boxes(self, levels: int | None = None) -> list[tuple[np.ndarray, np.ndarray]]:
+        """For each level, or the first `levels`, the kind of every box and the flat grid index of its origin."""
         child_origins = self.shifts @ [math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape))]
-        boxes = [(np.zeros(1, np.intp), np.zeros(1, np.intp))]
-        for level in self.levels[:-1]:
+        boxes: list[tuple[np.ndarray, np.ndarray]] = [(np.zeros(1, np.intp), np.zeros(1, np.intp))]
+        for level in self.levels[:levels][:-1]:
             kinds, origins = boxes[-1]
             children, shifts = (table[:, : level.children].take(kinds, 0) for table in (self.children, child_origins))
             boxes.append((children.ravel(), (origins[:, None] + shifts).ravel()))
         return boxes
+
+    def multiplications(self) -> np.ndarray:
+        """What eliminating the cut of each kind of box takes, for a symmetric matrix."""
+        return (self.front_sizes.astype(float) ** 3 - self.ring_sizes.astype(float) ** 3) / 6
 
     def most_offsets(self) -> int:
         """How many offsets a stencil of this reach can have."""

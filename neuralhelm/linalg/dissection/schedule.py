@@ -1,7 +1,7 @@
 """The order in which CPU threads visit the boxes, and where in a shared workspace each box keeps its front.
 
 Each thread takes whole subtrees and finishes one child before it starts the other, so small fronts never leave its
-cache. The few boxes above the subtrees go level by level.
+cache. The few boxes above the subtrees go level by level, unless they are large: those are left to `large`.
 """
 
 from typing import NamedTuple
@@ -25,11 +25,12 @@ class _Slots:
     """Room for the fronts, of `sizes` for each kind, when the subtrees start at level `split`.
 
     A front is dead once its parent has read it, so odd and even levels take turns in two parts of the workspace. Each
-    subtree has its own stretch of both, with room for two siblings at any level.
+    subtree has its own stretch of both, with room for two siblings at any level. If it is `alone`, it has
+    a whole workspace to itself, in which the levels above have no room.
     """
 
-    def __init__(self, outline: Outline, split: int, sizes: np.ndarray) -> None:
-        self._outline, self._split = outline, split
+    def __init__(self, outline: Outline, split: int, sizes: np.ndarray, alone: bool) -> None:
+        self._outline, self._split, self._alone = outline, split, alone
         self._sizes = np.maximum.reduceat(sizes, [level.kinds.start for level in outline.levels]).tolist()
         self._firsts = [0] * len(outline.levels)
         self._strides, lengths = [0, 0], [0, 0]
@@ -39,7 +40,8 @@ class _Slots:
             if depth >= split:
                 end = self._firsts[depth] + (size if depth == split else 2 * size)
                 self._strides[depth % 2] = max(self._strides[depth % 2], end)
-            length = level.boxes * size if depth < split else outline.levels[split].boxes * self._strides[depth % 2]
+            subtrees = 1 if alone else outline.levels[split].boxes
+            length = (0 if alone else level.boxes * size) if depth < split else subtrees * self._strides[depth % 2]
             lengths[depth % 2] = max(lengths[depth % 2], length)
         self._odd_start, self.length = lengths[0], sum(lengths)
 
@@ -49,21 +51,24 @@ class _Slots:
         if depth < self._split:
             return first + np.arange(boxes) * size
         within = self._firsts[depth] + (np.arange(boxes // subtrees) & (levels[depth - 1].children == 2)) * size
-        return (first + np.arange(subtrees)[:, None] * self._strides[depth % 2] + within).ravel()
+        stride = 0 if self._alone else self._strides[depth % 2]
+        return (first + np.arange(subtrees)[:, None] * stride + within).ravel()
 
 
 class Schedule:
     """`entries` counts one side of the factors; `fronts` and `vectors` are the workspaces for factoring and solving."""
 
-    def __init__(self, outline: Outline, threads: int) -> None:
-        self._outline = outline
-        self._split = next(
+    def __init__(self, outline: Outline, threads: int, large_levels: int) -> None:
+        self.outline = outline
+        self._split = large_levels or next(
             depth for depth, level in enumerate(outline.levels) if level.boxes >= threads or not level.children
         )
-        self.fronts = _Slots(outline, self._split, front_length(outline.front_sizes))
-        self.vectors = _Slots(outline, self._split, padded(outline.front_sizes))
+        self.fronts = _Slots(outline, self._split, front_length(outline.front_sizes), alone=large_levels > 0)
+        self.vectors = _Slots(outline, self._split, padded(outline.front_sizes), alone=large_levels > 0)
         # Row k of a cut is stored from its diagonal on.
         self._entries = outline.cut_sizes * outline.front_sizes - outline.cut_sizes * (outline.cut_sizes - 1) // 2
+        first_small = outline.levels[large_levels].kinds.start
+        self._entries[:first_small], self.largest_front = 0, int(outline.front_sizes[first_small:].max())
         self._subtree_entries, self._subtree_boxes = self._entries.copy(), [1]
         for level in reversed(outline.levels[:-1]):
             children = outline.children[level.kinds, : level.children]
@@ -73,7 +78,7 @@ class Schedule:
 
     def tables(self, plan: Plan) -> tuple[np.ndarray, np.ndarray, list[Stage]]:
         """A `KIND` for each kind, a `BOX` for each box with children first, and the stages from the top down."""
-        outline = self._outline
+        outline = self.outline
         kinds, boxes, stages = np.empty(len(self._entries), KIND), np.empty(self.box_count, BOX), []
         kinds["cut"], kinds["size"], kinds["first_node"] = outline.cut_sizes, outline.front_sizes, plan.first_node
         kinds["first_cut"], kinds["first_lift"] = plan.first_cut, plan.first_lift[:, 0]

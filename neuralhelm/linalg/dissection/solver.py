@@ -17,13 +17,13 @@ from neuralhelm.support.memory import CPU, empty, require_memory
 
 
 class Step(Protocol):
-    """A batch of independent boxes. Each method takes what the step before returned, or None if there was none."""
+    """Some of the boxes. Each method takes what the step before returned, or None if there was none."""
 
     def eliminate(self, coefficients: torch.Tensor, updates: Any, limits: PivotLimits) -> Any:
         """Assemble the fronts, factor their cuts, and return the Schur complements on their rings."""
 
     def forward(self, x: torch.Tensor, rings: Any, transposed: bool) -> Any:
-        """Reduce `x`, of shape (node, field), on the cuts, and return what that adds to the rings."""
+        """Reduce `x`, as the form interleaved it, on the cuts, and return what that adds to the rings."""
 
     def backward(self, x: torch.Tensor, rings: Any, transposed: bool) -> Any:
         """From the solution on the rings, solve for `x` on the cuts, and return it on the children's rings."""
