@@ -8,15 +8,15 @@ import torch
 
 from neuralhelm.discretisation.blocks import Block, TermsAt
 from neuralhelm.discretisation.boundaries import Axes
-from neuralhelm.discretisation.boxes import Box, as_slices, tiles
+from neuralhelm.discretisation.boxes import Box, around, as_slices, tiles
 from neuralhelm.discretisation.model import Model
-from neuralhelm.discretisation.pieces import Piece, sum_of_pieces
+from neuralhelm.discretisation.pieces import Piece, from_pieces, stand_in_for_pieces
 from neuralhelm.discretisation.schemes import Scheme
 from neuralhelm.linalg.stencil import Shape, Stencil, shape_in_words
 from neuralhelm.support.memory import empty, require_memory
 
 # Rows are assembled in blocks of about this many nodes, so that the temporaries stay in the cache.
-_BLOCK_NODES = 2**14
+_BLOCK_NODES = 2**15
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +50,11 @@ class Discretisation:
         """The scheme's A."""
         return self._assemble(self.scheme.matrix)
 
+    def matrix_for_gradients(self) -> Stencil:
+        """A stand-in for A that holds no values and takes no memory, but leads a gradient in A back to the model."""
+        pieces, shape = self._pieces(self.scheme.matrix), (len(self.scheme.offsets), *self.grid_shape)
+        return Stencil(self.scheme.offsets, stand_in_for_pieces(pieces, self.model.properties, shape))
+
     def weights(self) -> Stencil:
         """The whole of the scheme's W, which is as large as A. The module `weighting` applies it without holding it."""
         return self._assemble(self.scheme.weights)
@@ -62,15 +67,26 @@ class Discretisation:
         """From a stack of fields on the grid to the model, with zeros on free surfaces."""
         return torch.nn.functional.pad(values, [-end.margin for axis in self.axes[::-1] for end in axis.ends])
 
+    def _regions(self) -> list[Box]:
+        """Boxes that fill the grid. A large model without loss is one of them, since there all arithmetic is real."""
+        whole, model = tuple(map(range, self.grid_shape)), tuple(axis.model_and(-1) for axis in self.axes)
+        if self.model.quality is not None or math.prod(map(len, model)) < 2 * _BLOCK_NODES:
+            return [whole]
+        return [model, *around(model, whole)]
+
+    def _pieces(self, terms_at: TermsAt) -> list[Piece]:
+        blocks = {box: self.block(box) for region in self._regions() for box in tiles(region, _BLOCK_NODES)}
+        return [
+            Piece(partial(_planes, block, terms_at), (block.model_region,) * 3, (..., *as_slices(box)))
+            for box, block in blocks.items()
+        ]
+
     def _assemble(self, terms_at: TermsAt) -> Stencil:
         offsets = self.scheme.offsets
         self.require_planes(len(offsets), "Assembling a stencil")
-        pieces, shape = [], (len(offsets), *self.grid_shape)
-        for box in tiles(tuple(map(range, self.grid_shape)), _BLOCK_NODES):
-            block = self.block(box)
-            pieces.append(Piece(partial(_planes, block, terms_at), (block.model_region,) * 3, (..., *as_slices(box))))
+        pieces, shape = self._pieces(terms_at), (len(offsets), *self.grid_shape)
         if self.model.requires_grad:
-            return Stencil(offsets, sum_of_pieces(pieces, self.model.properties, shape))
+            return Stencil(offsets, from_pieces(pieces, self.model.properties, shape))
         coefficients = empty(shape, torch.complex128)
         for piece in pieces:
             piece.compute(*piece.parts(self.model.properties), out=coefficients[piece.writes])

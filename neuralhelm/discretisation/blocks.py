@@ -11,7 +11,6 @@ from neuralhelm.discretisation.boxes import Box, Selection
 from neuralhelm.discretisation.fluxes import flux_planes, row_and_column_factors, scaled, shifted
 from neuralhelm.discretisation.model import Model
 from neuralhelm.discretisation.schemes import Scheme, Terms
-from neuralhelm.linalg.stencil import Offset
 
 TermsAt = Callable[[torch.Tensor], Terms]
 
@@ -39,17 +38,20 @@ class Block:
         terms, density = terms_at(k_squared), None if model.density is None else self._of_model.pick(model.density)
         couplings = [self._along(dim, axis.couplings[:, self.nodes[dim]]) for dim, axis in enumerate(self._axes)]
         planes = flux_planes(terms, density, couplings)
-        self._radiate(planes[self._centre], terms, k_squared, density)
-        self._wrap(planes)
-        factors = row_and_column_factors(terms, density, len(self._axes))
+        planes[self._centre] = self._radiating(planes[self._centre], terms, k_squared, density)
+        factors, offsets = row_and_column_factors(terms, density, len(self._axes)), self._scheme.offsets
         if out is None:
-            return torch.stack([scaled(planes[offset], offset, *factors) for offset in self._scheme.offsets])
-        for offset, plane in zip(self._scheme.offsets, out, strict=True):
-            scaled(planes[offset], offset, *factors, out=plane)
+            parts = [scaled(planes[offset], offset, *factors).expand_as(planes[self._centre]) for offset in offsets]
+            out = torch.stack(parts).to(torch.complex128)
+        else:
+            for offset, plane in zip(offsets, out, strict=True):
+                scaled(planes[offset], offset, *factors, out=plane)
+        self._wrap(out)
         return out
 
     def _along(self, dim: int, values: np.ndarray) -> torch.Tensor:
-        """With the last axis of `values` as the grid's axis `dim`."""
+        """With the last axis of `values` as the grid's axis `dim`, and real if that loses nothing."""
+        values = values if values.imag.any() else values.real
         sizes = [-1 if each == dim else 1 for each in range(len(self._axes))]
         return torch.from_numpy(np.ascontiguousarray(values).reshape(*values.shape[:-1], *sizes))
 
@@ -71,25 +73,25 @@ class Block:
         line = (node - int(self.nodes[dim][0])) % self._axes[dim].size
         return [line] if line < len(self.nodes[dim]) else []
 
-    def _wrap(self, planes: dict[Offset, torch.Tensor]) -> None:
+    def _wrap(self, planes: torch.Tensor) -> None:
         """Multiply, in place, the couplings that reach past an edge."""
-        for dim, axis in enumerate(self._axes):
+        for dim, (axis, steps) in enumerate(zip(self._axes, np.transpose(self._scheme.offsets), strict=True)):
             for step, node, factor in zip((-1, 1), (0, axis.size - 1), axis.wrap_factors, strict=True):
                 for line in self._lines(dim, node):
-                    for offset, plane in planes.items():
-                        if offset[dim] == step:
-                            plane.select(dim, line).mul_(factor)
+                    planes.select(1 + dim, line).mul_(self._along(0, np.where(steps == step, factor, 1 + 0j)))
 
-    def _radiate(
+    def _radiating(
         self, diagonal: torch.Tensor, terms: Terms, k_squared: torch.Tensor, density: torch.Tensor | None
-    ) -> None:
-        """Add the flux through Sommerfeld sides to the diagonal: that of a wave which leaves head-on."""
+    ) -> torch.Tensor:
+        """The diagonal with the flux through Sommerfeld sides: that of a wave which leaves head-on."""
         for dim, axis in enumerate(self._axes):
             for node, end in zip((0, axis.size - 1), axis.ends, strict=True):
                 for line in self._lines(dim, node) if end.kind == "sommerfeld" else ():
                     k = shifted(k_squared, self._centre).select(dim, line).sqrt()
-                    along = shifted(terms.products[dim,], self._centre).select(dim, line)
+                    along = shifted(terms.products[dim,].expand_as(k_squared), self._centre).select(dim, line)
                     flux = -1j / complex(axis.cell_lengths[node]) * self._scheme.phase_step(k * axis.spacing).sin()
                     if density is not None:
                         along = along / shifted(density, self._centre).select(dim, line)
+                    diagonal = diagonal.to(torch.complex128)
                     diagonal.select(dim, line).add_(flux * along)
+        return diagonal

@@ -67,6 +67,11 @@ class Axis:
         """The nodes that the model and the grid share, as indices of the model."""
         return slice(max(-self.ends[0].margin, 0), self.model_size + min(self.ends[1].margin, 0))
 
+    def model_and(self, more: int) -> range:
+        """The nodes of the grid that lie in the model, with so many `more` into each absorbing layer."""
+        first, last = (max(end.margin - more, 0) if end.kind in LAYERS else 0 for end in self.ends)
+        return range(first, self.size - last)
+
     @property
     def wrap_factors(self) -> tuple[complex, complex]:
         """What multiplies a coupling that reaches past the first node, and past the last."""

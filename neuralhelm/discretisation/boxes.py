@@ -12,8 +12,20 @@ from neuralhelm.linalg.stencil import Shape
 Box = tuple[range, ...]
 
 
-def as_slices(box: Box) -> tuple[slice, ...]:
-    return tuple(slice(nodes.start, nodes.stop) for nodes in box)
+def as_slices(box: Box, origin: Sequence[int] | None = None) -> tuple[slice, ...]:
+    """The box within an array that starts at the node `origin`, or else at the grid's first."""
+    firsts = origin or [0] * len(box)
+    return tuple(slice(nodes.start - first, nodes.stop - first) for nodes, first in zip(box, firsts, strict=True))
+
+
+def around(inner: Box, outer: Box) -> list[Box]:
+    """Boxes that fill the rest of `outer`."""
+    return [
+        (*inner[:dim], rest, *outer[dim + 1 :])
+        for dim, (own, whole) in enumerate(zip(inner, outer, strict=True))
+        for rest in (range(whole.start, own.start), range(own.stop, whole.stop))
+        if rest
+    ]
 
 
 def tiles(box: Box, most_nodes: int) -> Iterator[Box]:

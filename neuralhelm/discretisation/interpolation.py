@@ -13,6 +13,7 @@ from neuralhelm.discretisation.boxes import Box
 # Lagrange interpolation on these nodes around a cell is a sinc in a binomial window. It is exact on a node, and unlike
 # other windows its error vanishes as the grid is refined.
 _TAPS = np.arange(-5, 7)
+_FACTORIALS = np.array([math.factorial(count) for count in range(len(_TAPS) + 1)], float)
 # Beside a Sommerfeld side the window is cut short. A more lopsided one would amplify short waves.
 _MOST_LOPSIDED = 4
 # Points go through in groups with about this many taps, as each has 1,728 in a volume.
@@ -71,6 +72,11 @@ def gather(windows: Sequence[Window], fields: torch.Tensor) -> torch.Tensor:
     return torch.cat([(rows[:, nodes] * weights).sum(2) for _, nodes, weights in groups], 1)
 
 
+def gather_own(windows: Sequence[Window], fields: torch.Tensor, owners: np.ndarray) -> torch.Tensor:
+    """Interpolate to each point only the field that `owners` names: (point,)."""
+    return gather([Window(owners[:, None], np.ones((len(owners), 1))), *windows], fields[None])[0]
+
+
 def spread(windows: Sequence[Window], strengths: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
     """The transpose of `gather`: from strengths (k, point) to fields (k, *shape)."""
     rows = strengths.new_zeros((len(strengths), math.prod(shape)))
@@ -115,10 +121,17 @@ def _window(axis: Axis, coordinates: np.ndarray) -> Window:
     else:
         used = _usable_taps(axis, cells)
         nodes, factors = _mirror(axis, cells + _TAPS)
-    gaps = _TAPS[:, None] - _TAPS
-    ratios = (fractions - _TAPS)[:, None] / np.where(gaps == 0, 1, gaps)
-    lagrange = used * ratios.prod(axis=2, where=used[:, None] & (gaps != 0))
-    return Window(nodes, (lagrange * factors).astype(complex))
+    return Window(nodes, (_lagrange(fractions, used) * factors).astype(complex))
+
+
+def _lagrange(fractions: np.ndarray, used: np.ndarray) -> np.ndarray:
+    """For each tap that is used, the polynomial that is one there and zero at the other taps in use."""
+    distances, weights = np.where(used, fractions - _TAPS, 1.0), np.ones(used.shape)
+    weights[:, 1:] = distances[:, :-1].cumprod(1)
+    weights[:, :-1] *= distances[:, :0:-1].cumprod(1)[:, ::-1]
+    first = used.argmax(1)[:, None]
+    before, after = np.arange(len(_TAPS)) - first, first + used.sum(1, keepdims=True) - 1 - np.arange(len(_TAPS))
+    return used * weights / (_FACTORIALS[abs(before)] * _FACTORIALS[abs(after)] * (1 - 2 * (after % 2)))
 
 
 def _usable_taps(axis: Axis, cells: np.ndarray) -> np.ndarray:

@@ -10,9 +10,17 @@ import torch
 from neuralhelm.discretisation.assembly import Discretisation
 from neuralhelm.discretisation.boundaries import Axes
 from neuralhelm.discretisation.boxes import as_slices, cover
-from neuralhelm.discretisation.interpolation import gather, linear_windows, spans, spread, spread_apart, windows_in
+from neuralhelm.discretisation.interpolation import (
+    gather,
+    gather_own,
+    linear_windows,
+    spans,
+    spread,
+    spread_apart,
+    windows_in,
+)
 from neuralhelm.discretisation.model import Model
-from neuralhelm.discretisation.pieces import Piece, sum_of_pieces
+from neuralhelm.discretisation.pieces import Piece, from_pieces
 from neuralhelm.discretisation.weighting import PATCH_NODES, Patch
 from neuralhelm.support.inputs import Numbers, axes_in_words, read_finite, refuse_gradient
 
@@ -49,12 +57,17 @@ class Points:
             )
         return cls(np.select([rows < slack, rows > extent - slack], [0, last], rows / spacing), array.ndim == 1)
 
-    def sample(self, grid: Discretisation, solutions: torch.Tensor) -> torch.Tensor:
-        """The waves that solutions (k, *grid_shape) stand for, at the points: (k, p)."""
+    def sample(self, grid: Discretisation, solutions: torch.Tensor, *, own: bool = False) -> torch.Tensor:
+        """The waves that solutions (k, *grid_shape) stand for, at the points: (k, p).
+
+        With `own`, each solution has its own points, which are listed in turn, and the result is (k, p / k).
+        """
+        count = len(self.coordinates)
 
         def record(patch: Patch, points: np.ndarray, values: torch.Tensor, *model: Any) -> torch.Tensor:
             waves = patch.weigh(Model(*model), patch.of_grid.pick(values))
-            return gather(windows_in(patch.box, grid.axes, self.coordinates[points]), waves)
+            windows = windows_in(patch.box, grid.axes, self.coordinates[points])
+            return gather_own(windows, waves, points * len(waves) // count) if own else gather(windows, waves)
 
         pieces = [
             Piece(
@@ -64,7 +77,9 @@ class Points:
             )
             for patch, points in self._patches(grid, margin=0)
         ]
-        return sum_of_pieces(pieces, (solutions, *grid.model.properties), (len(solutions), len(self.coordinates)))
+        inputs, shape = (solutions, *grid.model.properties), (count,) if own else (len(solutions), count)
+        values = from_pieces(pieces, inputs, shape, overlapping=True)
+        return values.view(len(solutions), -1) if own else values
 
     def inject(self, grid: Discretisation, mixtures: torch.Tensor | None = None) -> torch.Tensor:
         """Right-hand sides for unit sources, (p, *grid_shape), or for complex `mixtures` of them, given as (m, p).
@@ -92,7 +107,7 @@ class Points:
             chosen = torch.from_numpy(points)
             writes = (chosen if mixtures is None else slice(None), *as_slices(patch.box))
             pieces.append(Piece(partial(emit, patch, points), ((..., chosen), *patch.model_reads), writes))
-        return sum_of_pieces(pieces, (strengths, *grid.model.properties), (count, *grid.grid_shape))
+        return from_pieces(pieces, (strengths, *grid.model.properties), (count, *grid.grid_shape))
 
     def refuse_free_surfaces(self, axes: Axes, name: str = "positions", role: str = "source") -> None:
         consequence = {"source": "a source sends out nothing", "receiver": "a receiver records nothing"}[role]

@@ -17,7 +17,7 @@ from neuralhelm.discretisation.history import Route, tagged, tags_behind
 from neuralhelm.discretisation.model import Model, read_property
 from neuralhelm.discretisation.points import Points
 from neuralhelm.discretisation.schemes import read_scheme
-from neuralhelm.discretisation.weighting import weigh
+from neuralhelm.discretisation.weighting import waves_on_model, weighted_sources
 from neuralhelm.linalg.stencil import Shape, Stencil, shape_in_words
 from neuralhelm.support.inputs import (
     Numbers,
@@ -239,7 +239,7 @@ class HelmholtzProblem:
                 "f must be non-zero somewhere off the free surface, where the pressure is zero by definition and a "
                 "source sends out nothing; got a source on the surface alone. Move it into the model."
             )
-        return self._as_columns(weigh(self._point_grid, on_grid, beyond_model=1), single, f)
+        return self._as_columns(weighted_sources(self._point_grid, on_grid), single, f)
 
     def scattering_source(self, incident: Numbers, background: "Numbers | HelmholtzProblem") -> np.ndarray:
         """Right-hand sides whose solutions are the scattered fields: total minus incident.
@@ -285,7 +285,7 @@ class HelmholtzProblem:
         """
         solutions, grid, single = self._read_solutions(u)
         with torch.set_grad_enabled(solutions.requires_grad):
-            fields = grid.to_model(weigh(grid, solutions))
+            fields = waves_on_model(grid, solutions)
         return self._as_result(fields[0] if single else fields, u)
 
     def sample(self, u: Numbers, positions: Numbers) -> np.ndarray:

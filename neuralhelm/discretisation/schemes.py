@@ -31,7 +31,7 @@ Dims = tuple[int, ...]
 class Terms(NamedTuple):
     """At each node, the coefficient of the product of S over each set of axes. That of no axes is the identity's.
 
-    `scale` multiplies both the node's row and its column.
+    One that is the same at every node may be a single number. `scale` multiplies both the node's row and its column.
     """
 
     products: dict[Dims, torch.Tensor]
@@ -87,12 +87,14 @@ class SecondOrder(Scheme):
         return cross_offsets(len(self.spacing))
 
     def matrix(self, k_squared: torch.Tensor) -> Terms:
-        along = {(dim,): torch.full_like(k_squared, h**-2) for dim, h in enumerate(self.spacing)}
+        along: dict[Dims, torch.Tensor] = {
+            (dim,): k_squared.real.new_tensor(h**-2) for dim, h in enumerate(self.spacing)
+        }
         return Terms({(): -k_squared, **along})
 
     def weights(self, k_squared: torch.Tensor) -> Terms:
-        zeros = torch.zeros_like(k_squared)
-        return Terms({(): zeros + 1, **{(dim,): zeros for dim in range(len(self.spacing))}})
+        zero = k_squared.real.new_zeros(())
+        return Terms({(): torch.ones_like(k_squared.real), **{(dim,): zero for dim in range(len(self.spacing))}})
 
     def phase_step(self, kh: torch.Tensor) -> torch.Tensor:
         return 2 * torch.asin(kh / 2)

@@ -86,7 +86,8 @@ class Scatterers:
         terms = background.scheme.matrix(background.wavenumber**2 * self._patches)
         planes = flux_planes(terms, None, (self._patches.new_ones(2), self._patches.new_ones(2)))
         absent, factors = torch.zeros_like(planes[0, 0]), row_and_column_factors(terms, None, 2)
-        rows = torch.stack([scaled(planes.get(offset, absent), offset, *factors)[0, 0] for offset in NINE_POINTS], 1)
+        entries = (scaled(planes.get(offset, absent), offset, *factors).expand_as(absent) for offset in NINE_POINTS)
+        rows = torch.stack([each[0, 0] for each in entries], 1)
         return rows[-1] - rows[:-1]
 
     def _times(self, potential: torch.Tensor, fields: torch.Tensor) -> torch.Tensor:
