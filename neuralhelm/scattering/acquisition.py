@@ -9,7 +9,7 @@ import numpy as np
 
 from neuralhelm.support.inputs import (
     Numbers,
-    as_pair,
+    per_axis,
     read_array,
     read_finite,
     read_positive,
@@ -89,6 +89,7 @@ class Acquisition:
         require_choice(source_type, "source_type", ("plane", "point"))
         if source_type == "plane" and is_placed:
             raise ValueError("A plane wave has no position or radius. Give source_angles, or source_type='point'.")
+        refuse_volume(np.shape(grid_size) == (3,), "An Acquisition", f"grid_size is {grid_size!r}")
         if np.shape(grid_size) not in ((), (2,)):
             raise ValueError(f"grid_size must be an integer or (ny, nx); got {grid_size!r}.")
         ny, nx = (require_count(side, "grid_size", least=2) for side in np.broadcast_to(grid_size, 2).tolist())
@@ -96,7 +97,10 @@ class Acquisition:
         distance = radius if source_radius is None else read_positive_number(source_radius, "source_radius")
 
         self._frequencies, self._source_type, self._image_shape = bands, source_type, (ny, nx)
-        self._extent = as_pair(read_positive(extent, "extent"), "extent")
+        sides = read_positive(extent, "extent")
+        refuse_volume(sides.shape == (3,), "An Acquisition", "extent has three lengths")
+        height, width = per_axis(sides, "extent", 2)
+        self._extent = height, width
         self._background_speed = read_positive_number(background_speed, "background_speed")
         self._sources = _place(
             "source", n_sources, source_angles, source_positions, 1 if source_type == "plane" else distance
@@ -242,6 +246,11 @@ def read_acquisition(acquisition: object) -> Acquisition:
     return acquisition
 
 
+def refuse_volume(is_volume: bool, who: str, evidence: str) -> None:
+    if is_volume:
+        raise ValueError(f"{who} is 2-D, but {evidence}. For a volume, use simulate_survey and invert_survey.")
+
+
 def _place(
     role: str, count: int | None, angles: Numbers | None, positions: Numbers | None, radius: float
 ) -> np.ndarray:
@@ -252,6 +261,7 @@ def _place(
         raise ValueError(f"Give {role}_angles or {role}_positions, not both.")
     if positions is not None:
         places = np.atleast_2d(read_finite(positions, f"{role}_positions"))
+        refuse_volume(places.shape[1:] == (3,), "An Acquisition", f"{role}_positions are not (y, x) pairs")
         if places.shape[1:] != (2,) or not places.size:
             raise ValueError(f"{role}_positions must be (y, x) pairs, of shape (n, 2); got shape {places.shape}.")
     else:

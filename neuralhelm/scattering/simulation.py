@@ -44,7 +44,8 @@ def simulate_scattering(
     Parameters
     ----------
     contrast : array_like of shape (ny, nx) or (sample, ny, nx)
-        Real and above -1, on the acquisition's pixels. It is zero beyond them.
+        Real and above -1, on the acquisition's pixels. It is zero beyond them. Three axes are a stack of 2-D media,
+        never a volume: for that, use `simulate_survey`.
     acquisition : Acquisition
         It needs four pixels per wavelength in the slowest medium.
     scheme : {"accurate", "fourth-order", "second-order"}, default="accurate"
@@ -77,7 +78,7 @@ def simulate_scattering(
     if given.ndim > 3 or given.shape[-2:] != acquisition.image_shape:
         raise ValueError(
             f"contrast must have the acquisition's image shape, {acquisition.image_shape}, or be a stack of such; "
-            f"got {given.shape}."
+            f"got {given.shape}.{' Scattering is 2-D; for a volume, use simulate_survey.' * (given.ndim > 2)}"
         )
     media = read_finite(given, "contrast").reshape(-1, *acquisition.image_shape)
     require_resolved(media.min(initial=0), media.max(initial=0), acquisition)
