@@ -4,7 +4,8 @@ from neuralhelm.discretisation.problem import HelmholtzProblem
 from neuralhelm.imaging.checking import DataCheck
 from neuralhelm.imaging.estimator import WideBandInverter
 from neuralhelm.imaging.linear import filtered_back_projection
-from neuralhelm.inversion.experiments import full_waveform_inversion, invert_survey
+from neuralhelm.inversion.scattering import full_waveform_inversion
+from neuralhelm.inversion.surveys import invert_survey
 from neuralhelm.learning.loop import TrainingError
 from neuralhelm.linalg.errors import ConvergenceError, SingularMatrixError
 from neuralhelm.mgcfnn.configuration import NetworkConfiguration

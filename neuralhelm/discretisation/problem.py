@@ -4,8 +4,7 @@ import dataclasses
 import decimal
 import math
 import warnings
-from collections.abc import Mapping
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import scipy.sparse
@@ -14,6 +13,7 @@ import torch
 from neuralhelm.discretisation.assembly import Discretisation, unweighted
 from neuralhelm.discretisation.boundaries import LAYERS, build_axes
 from neuralhelm.discretisation.history import Route, tagged, tags_behind
+from neuralhelm.discretisation.medium import Medium, MediumOptions, PerAxis
 from neuralhelm.discretisation.model import Model, read_property
 from neuralhelm.discretisation.points import Points
 from neuralhelm.discretisation.schemes import read_scheme
@@ -41,34 +41,37 @@ _SAME_MEDIUM = 1e-3
 class HelmholtzProblem:
     """The equation ``-rho div(grad u / rho) - (omega / c)^2 u = f`` on a uniform grid, with ``exp(-i omega t)``.
 
-    Arrays are (z, x), and positions are ``(z, x)`` in the units of `spacing`, from the model's first node. Absorbing
-    layers are added outside the model and continue its edge values. Arguments may be lists, arrays or tensors of any
-    real type, and are copied. Results are NumPy arrays or, if an input requires a gradient, tensors on its device.
+    Arrays are (z, x) or (z, y, x), and so are positions, in the units of `spacing` from the model's first node.
+    Absorbing layers are added outside the model and continue its edge values. Arguments may be lists, arrays or tensors
+    of any real type, and are copied. Results are NumPy arrays or, if an input requires a gradient, tensors on its
+    device.
 
     Parameters
     ----------
-    speed : array_like of shape (nz, nx)
-        The wave speed c at each node.
+    speed : array_like of shape (nz, nx) or (nz, ny, nx)
+        The wave speed c at each node. Its shape is "the model's" below.
     frequency : float
         Cycles per unit time.
-    spacing : float or (float, float)
-        The distance between nodes, or (dz, dx).
-    density : float or array_like of shape (nz, nx), optional
+    spacing : float or sequence of float
+        The distance between nodes, or (dz, dx), or (dz, dy, dx).
+    density : float or array_like of the model's shape, optional
         The density rho, in any unit.
-    quality : float or array_like of shape (nz, nx), optional
+    quality : float or array_like of the model's shape, optional
         The quality factor Q, which makes the wavenumber k into ``k (1 + i / 2Q)``. Infinity means no loss.
     boundary : str or dict, default="pml"
         ``"pml"``, ``"sponge"``, ``"sommerfeld"``, ``"free"``, ``"rigid"`` or ``"periodic"``; or a dict of these over
-        ``"top"``, ``"bottom"``, ``"left"`` and ``"right"``, with a PML where unnamed. Free and rigid walls lie on the
-        outermost nodes. A periodic axis of n nodes has a period of n spacings.
-    scheme : {"accurate", "five-point"}, default="accurate"
-        Nine points tuned against dispersion, for 4 or more points per wavelength; or the second-order scheme, for 6
-        or more.
+        ``"top"``, ``"bottom"``, ``"left"``, ``"right"`` and, in 3-D, ``"front"`` (y = 0) and ``"back"``, with a PML
+        where unnamed. Free and rigid walls lie on the outermost nodes. A periodic axis of n nodes has a period of n
+        spacings.
+    scheme : {"accurate", "five-point", "seven-point"}, default="accurate"
+        Nine points (27 in 3-D) tuned against dispersion, for 4 or more points per wavelength; or the second-order
+        scheme on five points (seven in 3-D), for 6 or more.
     layer_width : int, optional
-        Nodes in each absorbing layer. By default a PML has 24, or more along a long edge, and a sponge
-        spans 2.5 of the longest wavelengths on its edge.
-    bloch_phase : float or (float, float), default=0
-        Radians gained over one period: ``u(x + period) = exp(i bloch_phase) u(x)``. Two periodic axes take (z, x).
+        Nodes in each absorbing layer. By default a PML has 24 in 2-D and 12 in 3-D, or more along a long side, and a
+        sponge spans 2.5 of the longest wavelengths on its side.
+    bloch_phase : float or sequence of float, default=0
+        Radians gained over one period: ``u(x + period) = exp(i bloch_phase) u(x)``. With more than one periodic axis,
+        give one for each axis of the model.
 
     Raises
     ------
@@ -91,47 +94,32 @@ class HelmholtzProblem:
     True
     """
 
-    def __init__(
-        self,
-        speed: Numbers,
-        *,
-        frequency: float,
-        spacing: float | tuple[float, ...],
-        density: Numbers | None = None,
-        quality: Numbers | None = None,
-        boundary: str | Mapping[str, str] = "pml",
-        scheme: str = "accurate",
-        layer_width: int | None = None,
-        bloch_phase: float | tuple[float, ...] = 0.0,
-    ) -> None:
-        for name, value in (("frequency", frequency), ("spacing", spacing), ("bloch_phase", bloch_phase)):
+    def __init__(self, speed: Numbers, *, frequency: float, spacing: PerAxis, **options: Unpack[MediumOptions]) -> None:
+        medium = Medium.of("HelmholtzProblem", speed, spacing, options)
+        for name, value in (("frequency", frequency), ("spacing", spacing), ("bloch_phase", medium.bloch_phase)):
             refuse_gradient(value, name)
         frequencies = read_positive(frequency, "frequency")
         if frequencies.ndim:
             raise ValueError(f"frequency must be one number, as a problem has one; got shape {frequencies.shape}.")
-        model = Model.read(speed, density, quality)
-        frequency, spacing = (
-            float(frequencies),
-            per_axis(read_positive(spacing, "spacing"), "spacing", model.speed.ndim),
-        )
-        chosen = read_scheme(scheme, spacing)
+        frequency, model = float(frequencies), medium.read_model()
+        scheme = read_scheme(medium.scheme, per_axis(read_positive(spacing, "spacing"), "spacing", model.speed.ndim))
         axes = build_axes(
             model.speed,
             frequency=frequency,
-            spacing=spacing,
-            boundary=boundary,
-            layer_width=layer_width,
-            bloch_phase=bloch_phase,
+            spacing=scheme.spacing,
+            boundary=medium.boundary,
+            layer_width=medium.layer_width,
+            bloch_phase=medium.bloch_phase,
         )
-        self._scheme = scheme
-        self._grid = Discretisation(tagged(model, Route.MATRIX), frequency, axes, chosen)
+        self._scheme = medium.scheme
+        self._grid = Discretisation(tagged(model, Route.MATRIX), frequency, axes, scheme)
         self._point_grid = dataclasses.replace(self._grid, model=tagged(model, self._grid))
         self._check_resolution(model)
-        self._grid.require_planes(len(chosen.offsets), "The matrix")
+        self._grid.require_planes(len(scheme.offsets), "The matrix")
 
     @property
     def speed(self) -> np.ndarray:
-        """The model's speed, read-only, of shape (nz, nx)."""
+        """The model's speed, read-only."""
         speed = self._grid.model.speed.detach().numpy()
         speed.flags.writeable = False
         return speed
@@ -143,7 +131,7 @@ class HelmholtzProblem:
 
     @property
     def spacing(self) -> tuple[float, ...]:
-        """(dz, dx)."""
+        """(dz, dx) or (dz, dy, dx)."""
         return self._grid.scheme.spacing
 
     @property
@@ -153,7 +141,7 @@ class HelmholtzProblem:
 
     @property
     def boundary(self) -> dict[str, str]:
-        """The boundary on each of the four sides."""
+        """The boundary on each side."""
         return {end.side: end.kind for axis in self._grid.axes for end in axis.ends}
 
     @property
@@ -163,7 +151,7 @@ class HelmholtzProblem:
 
     @property
     def points_per_wavelength(self) -> float:
-        """The shortest wavelength over the larger spacing."""
+        """The shortest wavelength over the largest spacing."""
         return self._grid.model.shortest_wavelength(self.frequency) / max(self.spacing)
 
     @property
@@ -197,16 +185,20 @@ class HelmholtzProblem:
         return stencil.to_csr()
 
     def point_source(self, positions: Numbers, *, weights: Numbers | None = None) -> np.ndarray:
-        """Right-hand sides for unit point sources, each of which gives ``(i / 4) H0(k r)`` in a uniform medium.
+        """Right-hand sides for unit point sources, or for weighted sums of them.
+
+        In a uniform medium a unit source gives ``(i / 4) H0(k r)`` in 2-D, and ``exp(i k r) / (4 pi r)`` in 3-D.
 
         Parameters
         ----------
-        positions : array_like of shape (2,) or (k, 2)
-            (z, x) anywhere in the model, on or between nodes, but not on a free surface.
+        positions : array_like of shape (axis,) or (k, axis)
+            (z, x) or (z, y, x) anywhere in the model, on or between nodes, but not on a free surface.
+        weights : complex array_like of shape (k,) or (k, m), optional
+            The result is then ``point_source(positions) @ weights``, but no column is held for each position.
 
         Returns
         -------
-        ndarray of shape (n,) or (n, k)
+        ndarray of shape (n,) or (n, k); with `weights`, (n,) or (n, m)
         """
         points = Points.read(positions, self._grid.axes)
         if weights is None:
@@ -225,8 +217,8 @@ class HelmholtzProblem:
 
         Parameters
         ----------
-        f : array_like of shape (nz, nx) or (k, nz, nx)
-            The equation's f at each node: strength per unit area. Values on a free surface have no effect.
+        f : array_like of the model's shape, or a stack of k such
+            The equation's f at each node: strength per unit area or volume. Values on a free surface have no effect.
 
         Returns
         -------
@@ -246,9 +238,9 @@ class HelmholtzProblem:
 
         Parameters
         ----------
-        incident : array_like of shape (nz, nx) or (k, nz, nx)
+        incident : array_like of the model's shape, or a stack of k such
             Waves in the background, from a formula or from `field`.
-        background : float, array_like of shape (nz, nx) or HelmholtzProblem
+        background : float, array_like of the model's shape or HelmholtzProblem
             The medium without the scatterer. A number is the speed of a uniform medium, with the median density and
             quality of this model's edges. An array is a speed, with this model's density and quality. A problem on
             the same nodes gives its speed, density and quality.
@@ -281,7 +273,7 @@ class HelmholtzProblem:
 
         Returns
         -------
-        ndarray of shape (nz, nx) or (k, nz, nx)
+        ndarray of the model's shape, or a stack of k such
         """
         solutions, grid, single = self._read_solutions(u)
         with torch.set_grad_enabled(solutions.requires_grad):
@@ -295,13 +287,13 @@ class HelmholtzProblem:
         ----------
         u : array_like of shape (n,), (n, k) or `grid_shape`
             Solutions of the matrix equation.
-        positions : array_like of shape (p, 2) or (2,)
-            (z, x) anywhere in the model, on or between nodes.
+        positions : array_like of shape (p, axis) or (axis,)
+            (z, x) or (z, y, x) anywhere in the model, on or between nodes.
 
         Returns
         -------
         ndarray of shape (k, p)
-            Without the first axis for a single solution, and without the last for a single pair.
+            Without the first axis for a single solution, and without the last for a single position.
         """
         points = Points.read(positions, self._grid.axes)
         solutions, grid, single = self._read_solutions(u)

@@ -7,12 +7,15 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.optimize
 import torch
-import torch.nn.functional as F
 from scipy.spatial import KDTree
 from sklearn.exceptions import ConvergenceWarning
 
+from neuralhelm.scattering.samples import AXES, measured_entries, read_data
 from neuralhelm.support.inputs import Numbers, read_array, require_count, require_level
+from neuralhelm.support.memory import require_memory
 from neuralhelm.support.progress import progress_bar
+
+Bounds = tuple[Numbers | None, Numbers | None]
 
 # A relative squared misfit that the simulators themselves do not resolve.
 _EXACT = 1e-8
@@ -79,6 +82,8 @@ def fit_waveforms(
     require_level(regularisation, "regularisation")
     if not (bands := misfit.bands):
         raise ValueError("data holds no signal: it is all NaN or zero.")
+    # L-BFGS holds two vectors for each correction, and SciPy's bounds take about as much as 25 more.
+    require_memory(8 * (2 * _CORRECTIONS + 25) * search.free.sum(), f"Fitting {search.free.sum()} nodes")
     model, free, steps = search.initial.copy(), search.free, search.steps[search.free]
 
     @torch.inference_mode(False)
@@ -126,19 +131,23 @@ def fit_waveforms(
 
 
 def _total_variation(model: torch.Tensor) -> torch.Tensor:
-    """The sum of the steps between neighbours over the model's side: an edge counts as its length times its height."""
-    down, across = F.pad(model.diff(dim=0), (0, 0, 0, 1)), F.pad(model.diff(dim=1), (0, 1))
-    return (down.square() + across.square() + _SMALL_STEP**2).sqrt().sum() / model.numel() ** 0.5
+    """The sum of the steps between neighbours: a jump across the whole model counts as its height."""
+    steps = (model.diff(dim=dim, append=model.narrow(dim, -1, 1)) for dim in range(model.ndim))
+    sizes = (torch.stack([step.square() for step in steps]).sum(0) + _SMALL_STEP**2).sqrt()
+    return sizes.sum() / model.numel() ** (1 - 1 / model.ndim)
 
 
 def steps_by_distance(nodes: np.ndarray, antennas: np.ndarray, wavelength: float) -> np.ndarray:
-    """The data depend most on the nodes near antennas, so those take the shortest steps. `nodes` is (ny, nx, 2)."""
-    steps = np.sqrt(KDTree(antennas).query(nodes)[0] + wavelength)
+    """The data depend most on the nodes near antennas, so those take the shortest steps.
+
+    The steps are inverse to the amplitude of a spreading wave. `nodes` has each node's position along its last axis.
+    """
+    steps = (KDTree(antennas).query(nodes)[0] + wavelength) ** ((nodes.shape[-1] - 1) / 2)
     return steps / steps.mean()
 
 
 def read_bounds(
-    bounds: tuple[Numbers | None, Numbers | None] | None, defaults: tuple[float, float], shape: tuple[int, ...]
+    bounds: Bounds | None, defaults: tuple[float, float], shape: tuple[int, ...]
 ) -> tuple[np.ndarray, np.ndarray]:
     """The lowest and highest values at each node. None stands for the default."""
     pair = (None, None) if bounds is None else bounds
@@ -151,3 +160,19 @@ def read_bounds(
         raise ValueError(f"bounds must be numbers or have the model's shape, {shape}, with the lowest first.")
     lower, upper = (np.broadcast_to(each.astype(float), shape) for each in arrays)
     return lower, upper
+
+
+def warn_of_cap(value: str, cure: str) -> None:
+    warnings.warn(
+        f"The result is held at {value} in places, as the grid resolves no slower wave. {cure}, drop the highest "
+        "frequency, or give tighter bounds.",
+        stacklevel=3,
+    )
+
+
+def read_sample(data: Numbers, shape: tuple[int, int, int], whose: str, mask: np.ndarray | bool) -> np.ndarray:
+    """A copy with NaN wherever there is no measurement."""
+    samples, _ = read_data(data, "data", shape, whose)
+    if len(samples) != 1:
+        raise ValueError(f"data must be one sample, ({AXES}); got {len(samples)} of them.")
+    return np.where(measured_entries(samples[0], mask), samples[0], np.nan)

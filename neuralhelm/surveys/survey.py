@@ -7,23 +7,32 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Unpack
 
 import joblib
 import numpy as np
 import torch
 import torch.utils.checkpoint
 
+from neuralhelm.discretisation.medium import Medium, MediumOptions, PerAxis
 from neuralhelm.discretisation.points import Points
 from neuralhelm.discretisation.problem import HelmholtzProblem
 from neuralhelm.linalg.adjoint import solve_differentiably
-from neuralhelm.solvers.choice import Request, Workload
+from neuralhelm.solvers.choice import Request, Workload, require_room_to_solve
 from neuralhelm.solvers.solver import Solver, Stopping
 from neuralhelm.solvers.systems import read_system
 from neuralhelm.support.chunks import fill_in_chunks
 from neuralhelm.support.files import PathLike
 from neuralhelm.support.folders import Folder, Output, locked_folder
-from neuralhelm.support.inputs import Numbers, read_array, read_finite, read_positive, refuse_gradient, with_history
+from neuralhelm.support.inputs import (
+    Numbers,
+    axes_in_words,
+    read_array,
+    read_finite,
+    read_positive,
+    refuse_gradient,
+    with_history,
+)
 from neuralhelm.support.memory import available_bytes
 from neuralhelm.support.progress import progress_bar
 
@@ -41,30 +50,25 @@ def simulate_survey(
     sources: Numbers,
     receivers: Numbers,
     frequencies: Numbers,
-    spacing: float | tuple[float, float],
+    spacing: PerAxis,
     amplitudes: Numbers = 1,
-    density: Numbers | None = None,
-    quality: Numbers | None = None,
-    boundary: str | Mapping[str, str] = "pml",
-    scheme: str = "accurate",
-    layer_width: int | None = None,
-    bloch_phase: float | tuple[float, float] = 0.0,
     architecture: str = "auto",
     rtol: float | None = None,
     n_jobs: int | None = None,
     path: PathLike | None = None,
     device: str | torch.device = "auto",
     verbose: bool = True,
+    **options: Unpack[MediumOptions],
 ) -> Any:
     """The field of each point source at its receivers, for each frequency.
 
     Parameters
     ----------
-    speed, spacing, density, quality, boundary, scheme, layer_width, bloch_phase
-        As for `HelmholtzProblem`.
-    sources : array_like of shape (source, 2)
-        (z, x).
-    receivers : array_like of shape (receiver, 2), or (source, receiver, 2) if each source has its own
+    speed, spacing
+        As for `HelmholtzProblem`, in two dimensions or three.
+    sources : array_like of shape (source, axis)
+        (z, x) or (z, y, x).
+    receivers : array_like of shape (receiver, axis), or (source, receiver, axis) if each source has its own
     frequencies : array_like
     amplitudes : complex array_like, default=1
         One number, one for each frequency or each source, or of shape (frequency, source).
@@ -80,6 +84,8 @@ def simulate_survey(
     device : str or torch.device, default="auto"
     verbose : bool, default=True
         Whether to show a progress bar once a second has passed.
+    **options
+        `density`, `quality`, `boundary`, `scheme`, `layer_width` and `bloch_phase`, as for `HelmholtzProblem`.
 
     Returns
     -------
@@ -95,15 +101,15 @@ def simulate_survey(
     >>> data.shape, speed.grad.shape
     (torch.Size([3, 2, 8]), torch.Size([20, 41]))
     """
-    tensors = [each for each in (speed, density, quality, amplitudes) if isinstance(each, torch.Tensor)]
-    options = {"spacing": spacing, "density": density, "quality": quality, "boundary": boundary, "scheme": scheme}
-    options |= {"layer_width": layer_width, "bloch_phase": bloch_phase}
+    medium = Medium.of("simulate_survey", speed, spacing, options)
+    tensors = [*medium.tensors, amplitudes] if isinstance(amplitudes, torch.Tensor) else medium.tensors
     if rtol is None:
-        rtol = _RTOL_FOR_TENSORS if any(each is not amplitudes for each in tensors) else _RTOL
-    survey = Survey.read(speed, sources, receivers, frequencies, options, architecture, rtol, device)
+        rtol = _RTOL_FOR_TENSORS if medium.tensors else _RTOL
+    survey = Survey.read(medium, sources, receivers, frequencies, architecture, rtol, device)
     # A saved survey opens even if it could no longer be made.
     if path is None or not Folder(path).is_complete:
         survey.refuse_deaf_receivers()
+        survey.require_room()
     factors = survey.read_amplitudes(amplitudes)
     is_followed = survey.problem(0).requires_grad
     if path is not None and (is_followed or factors.requires_grad):
@@ -123,24 +129,22 @@ def simulate_survey(
 
 @dataclass(frozen=True, eq=False)
 class Survey:
-    """Checked arguments. `options` are the problem's."""
+    """Checked arguments."""
 
-    speed: Any
+    medium: Medium
     sources: np.ndarray
     receivers: np.ndarray
     frequencies: np.ndarray
-    options: dict[str, Any]
     request: Request
     stopping: Stopping
 
     @classmethod
     def read(
         cls,
-        speed: Numbers,
+        medium: Medium,
         sources: Numbers,
         receivers: Numbers,
         frequencies: Numbers,
-        options: dict[str, Any],
         architecture: str,
         rtol: float,
         device: str | torch.device,
@@ -152,30 +156,42 @@ class Survey:
         if bands.ndim != 1 or not bands.size:
             raise ValueError(f"frequencies must be one or more numbers; got shape {bands.shape}.")
         shots, takers = np.atleast_2d(read_finite(sources, "sources"), read_finite(receivers, "receivers"))
-        if shots.shape[1:] != (2,) or not shots.size:
-            raise ValueError(f"sources must be one or more (z, x) pairs; got shape {shots.shape}.")
-        if takers.shape[:-2] not in ((), (len(shots),)) or takers.shape[-1] != 2 or not takers.size:
-            raise ValueError(
-                f"receivers must have shape (receiver, 2), or ({len(shots)}, receiver, 2) if each source has its own; "
-                f"got {takers.shape}."
-            )
-        survey = cls(speed, shots, takers, bands, options, Request(architecture, device), Stopping(rtol))
+        survey = cls(medium, shots, takers, bands, Request(architecture, device), Stopping(rtol))
         survey.problem(int(bands.argmin()))
         axes = survey.problem(int(bands.argmax())).discretisation.axes
+        if shots.shape[1:] != (ndim := len(axes),) or not shots.size:
+            raise ValueError(
+                f"sources must be one or more {axes_in_words(ndim)}s, as speed is {ndim}-D; got shape {shots.shape}."
+            )
+        if takers.shape[:-2] not in ((), (len(shots),)) or takers.shape[-1] != ndim or not takers.size:
+            raise ValueError(
+                f"receivers must have shape (receiver, {ndim}), or ({len(shots)}, receiver, {ndim}) if each source has "
+                f"its own; got {takers.shape}."
+            )
         Points.read(shots, axes, "sources").refuse_free_surfaces(axes, "sources")
-        Points.read(takers.reshape(-1, 2), axes, "receivers")
+        Points.read(survey.all_receivers, axes, "receivers")
         return survey
 
     def refuse_deaf_receivers(self) -> None:
         axes = self.problem(0).discretisation.axes
-        Points.read(self.receivers.reshape(-1, 2), axes).refuse_free_surfaces(axes, "receivers", "receiver")
+        Points.read(self.all_receivers, axes).refuse_free_surfaces(axes, "receivers", "receiver")
+
+    def require_room(self) -> None:
+        """The layers, and so the grid, are largest at one end of the frequencies or the other."""
+        for band in {int(self.frequencies.argmin()), int(self.frequencies.argmax())}:
+            require_room_to_solve(self.problem(band))
+
+    @property
+    def all_receivers(self) -> np.ndarray:
+        """As (receiver, axis), whichever sources they belong to."""
+        return self.receivers.reshape(-1, self.receivers.shape[-1])
 
     @property
     def shape(self) -> tuple[int, int, int]:
         return len(self.frequencies), len(self.sources), self.receivers.shape[-2]
 
     def problem(self, band: int) -> HelmholtzProblem:
-        return HelmholtzProblem(self.speed, frequency=self.frequencies[band], **self.options)
+        return HelmholtzProblem(frequency=self.frequencies[band], **vars(self.medium))
 
     def read_amplitudes(self, amplitudes: Numbers) -> torch.Tensor:
         """As (frequency, source)."""
@@ -196,11 +212,10 @@ class Survey:
         return values.expand(bands, shots)
 
     def without_history(self) -> "Survey":
-        """With the model in plain arrays, which any worker can be sent."""
-        model = self.problem(0).discretisation.model
-        tensors = {"speed": model.speed, "density": model.density, "quality": model.quality}
-        arrays = {name: None if each is None else each.detach().contiguous().numpy() for name, each in tensors.items()}
-        return dataclasses.replace(self, speed=arrays.pop("speed"), options=self.options | arrays)
+        return dataclasses.replace(self, medium=self.medium.without_history())
+
+    def with_speed(self, speed: Numbers) -> "Survey":
+        return dataclasses.replace(self, medium=dataclasses.replace(self.medium, speed=speed))
 
 
 class Band:
@@ -210,7 +225,10 @@ class Band:
         problem = survey.problem(band)
         self._survey, self._grid = survey, problem.discretisation
         self._size = math.prod(problem.grid_shape)
-        self._matrix = problem.stencil() if problem.requires_grad else None
+        self._matrix = self._grid.matrix_for_gradients() if problem.requires_grad else None
+        if self._matrix:
+            # The matrix, the gradient in it, and one group's share of that.
+            self._grid.require_planes(3 * len(self._matrix.offsets), "A gradient")
         self._workload = Workload((count or len(survey.sources)) * (1 + problem.requires_grad), _RESULTS_HELD)
         self._solver = Solver(read_system(problem), survey.request, self._workload)
 
@@ -236,8 +254,8 @@ class Band:
         )
         if survey.receivers.ndim == 2:
             return Points.read(survey.receivers, grid.axes).sample(grid, fields)
-        own = zip(survey.receivers[shots], fields.split(1), strict=True)
-        return torch.cat([Points.read(places, grid.axes).sample(grid, field) for places, field in own])
+        places = survey.receivers[shots].reshape(-1, len(grid.axes))
+        return Points.read(places, grid.axes).sample(grid, fields, own=True)
 
 
 class _Chunks:
@@ -270,13 +288,10 @@ def _fill(
     with locked_folder(path, verbose=verbose) as folder:
         if folder:
             # Saved folders hold these names and values, so they must stay as they are.
-            given = vars(survey) | survey.options | {"amplitudes": amplitudes, "rtol": survey.stopping.rtol}
-            settings = {
-                name: _fingerprint(each)
-                for name, each in given.items()
-                if name not in ("options", "request", "stopping")
-            }
-            folder.claim(settings, outputs)
+            geometry = {"sources": survey.sources, "receivers": survey.receivers, "frequencies": survey.frequencies}
+            given = {"speed": survey.medium.speed} | geometry | vars(survey.medium)
+            given |= {"amplitudes": amplitudes, "rtol": survey.stopping.rtol}
+            folder.claim({name: _fingerprint(each) for name, each in given.items()}, outputs)
         return fill_in_chunks(
             _Chunks(survey, amplitudes, shots if workers == 1 else size),
             outputs,

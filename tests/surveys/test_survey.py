@@ -9,6 +9,7 @@ from scipy.sparse.linalg import spsolve
 from scipy.special import hankel1
 
 from neuralhelm import Acquisition, HelmholtzProblem, datasets, simulate_survey
+from neuralhelm.discretisation.medium import Medium
 from neuralhelm.surveys import survey
 
 RNG = np.random.default_rng(1)
@@ -78,8 +79,8 @@ def test_a_pulse_arrives_at_distance_over_speed():
 
 @pytest.mark.parametrize(("count", "chosen"), [(1, "two-grid"), (8, "exact")])
 def test_it_factors_only_for_enough_sources(count, chosen):
-    options = {"spacing": 1, "boundary": "sommerfeld"}
-    read = survey.Survey.read(np.ones((210, 210)), [(9, 9)] * count, (5, 5), 0.08, options, "auto", 1e-7, "cpu")
+    medium = Medium(np.ones((210, 210)), spacing=1, boundary="sommerfeld")
+    read = survey.Survey.read(medium, [(9, 9)] * count, (5, 5), 0.08, "auto", 1e-7, "cpu")
     assert survey.Band(read, 0)._solver.architecture == chosen
 
 
