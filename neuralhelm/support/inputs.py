@@ -97,11 +97,6 @@ def per_axis(array: np.ndarray, name: str, ndim: int) -> tuple[float, ...]:
     return tuple(np.broadcast_to(array, ndim).tolist())
 
 
-def as_pair(array: np.ndarray, name: str) -> tuple[float, float]:
-    along_z, along_x = per_axis(array, name, 2)
-    return along_z, along_x
-
-
 def require_count(value: object, name: str, *, least: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
         raise ValueError(f"{name} must be an integer, at least {least}; got {reprlib.repr(value)}.")
