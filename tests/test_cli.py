@@ -107,6 +107,18 @@ def test_solve_with_a_model(capsys):
         assert picture.width > picture.height
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "--source 20 30 model.npy u.npy --spacing 10 --frequency 10",
+        "--spacing 10 --freq 10 model.npy --sou 2e1 30. u.npy",
+    ],
+)
+def test_files_may_follow_a_source(line):
+    assert run(f"solve {line}") == 0
+    np.testing.assert_allclose(np.load("u.npy"), field(), atol=1e-8)
+
+
 def test_an_unnamed_picture_replaces_only_the_commands_own(tmp_path, capsys):
     def is_replaced(options=""):
         before = (tmp_path / "u.png").read_bytes()
@@ -156,7 +168,13 @@ def test_solve_with_a_matrix(capsys):
         ("solve model.npy u.npy --frequency 10 --source 20 30", 1, "needs --spacing"),
         (f"solve spaced.npz u.npy {SOLVE}", 1, "of 10, 10, but 'spaced.npz' gives 10, 20"),
         (f"solve model.npy u.npy {SOLVE} --density spaced.npz", 1, "--ignore-file-spacing"),
-        (f"solve volume.npy u.npy {SOLVE}", 1, "is a volume of shape (2, 12, 17)"),
+        (f"solve volume.npy u.npy {SOLVE}", 1, "has shape (2, 12, 17), so --source takes Z Y X; got 2 numbers"),
+        (f"solve model.npy u.npy {SOLVE} --source 1 2 3", 1, "--source takes Z X; got 3 numbers"),
+        (f"solve volume.npy u.npy {SOLVE} --spacing 10 10", 1, "one number, or DZ DY DX; got 2"),
+        (f"solve model.npy u.npy {SOLVE} --front free", 1, "--front is a side of a volume"),
+        (f"solve model.npy u.npy {SOLVE} --density volume.npy", 1, "(2, 12, 17), but the speed has (12, 17)"),
+        (f"solve model.npy u.npy {SOLVE} --coordinates places.txt", 1, "--coordinates is for a matrix"),
+        (f"{SURVEY.replace('model', 'volume')} --frequencies 5 --spacing 10", 1, "gives 2 coordinates"),
         (f"{SURVEY} --frequencies 5 --spacing 10 --sources xyz.txt", 1, "gives 3 coordinates"),
         ("solve model.npy u.npy", 1, "--frequency"),
         ("solve model.npy u.npy --rhs model.npy --frequency 3", 1, "--frequency is for a model"),

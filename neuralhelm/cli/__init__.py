@@ -49,7 +49,7 @@ def _printing_notes() -> Iterator[None]:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(arguments)
+    options = _parser().parse_args(solve.with_places_joined(sys.argv[1:] if arguments is None else arguments))
     try:
         with _printing_notes():
             print(options.run(options))

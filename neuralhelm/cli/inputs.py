@@ -1,6 +1,7 @@
 """The files named on the command line, and the options that say how `neuralhelm.io` is to read them."""
 
 import argparse
+import sys
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -49,15 +50,21 @@ def add_table_options(parser: argparse.ArgumentParser) -> None:
 
 def add_raw_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("raw binary").add_argument
-    add("--shape", type=int, nargs="+", metavar="N", help="NZ NX; for SEG-Y, take the traces in their stored order")
+    add(
+        "--shape",
+        type=int,
+        nargs="+",
+        metavar="N",
+        help="NZ NX, or NZ NY NX; for SEG-Y, take the traces in their stored order",
+    )
     add("--dtype", help="such as float32, or '>f4' if it is big-endian")
-    add("--order", help="xz for one trace after another, or zx for one row after another; or NumPy's F or C")
+    add("--order", help="the axes from slowest to fastest: xz or yxz for one trace after another; or NumPy's F or C")
 
 
-def add_position_options(parser: argparse.ArgumentParser) -> None:
+def add_position_options(parser: argparse.ArgumentParser, *roles: str) -> None:
     add = parser.add_argument_group("positions, where a file leaves a doubt").add_argument
-    add("--columns", metavar="NAMES", help="what each column holds, such as x,z or id,x,z")
-    for role in ("source", "receiver"):
+    add("--columns", metavar="NAMES", help="what each column holds, such as x,z or id,x,y,z")
+    for role in roles:
         add(f"--{role}-columns", metavar="NAMES", help=f"the same, for the {role}s alone")
     add("--header", action=argparse.BooleanOptionalAction, help="whether a first line such as 0,1 is a header")
 
@@ -75,16 +82,24 @@ def model_in(source: Input, role: str, options: argparse.Namespace) -> io.Stored
             f"The only grid in {source} is {model.name}, which sounds like a {named}. To take it as the {role}, name "
             f"it as {source.path}:{model.name}."
         )
-    if model.values.ndim != 2:
-        raise ValueError(
-            f"{source} is a volume of shape {model.values.shape}, but this command takes a 2-D model. Save one slice "
-            "of it, with neuralhelm.io.read_model and write_model."
-        )
     return model
 
 
 def array_in(source: Input, ndim: tuple[int, ...], options: argparse.Namespace) -> np.ndarray:
     return io.read_array(source.path, ndim=ndim, **_settings(source, options))
+
+
+def stack_in(source: Input, options: argparse.Namespace) -> np.ndarray:
+    """For a command that is 2-D. Only SEG-Y shows whether three axes are a volume."""
+    if (array := array_in(source, (2, 3), options)).ndim == 3:
+        if source.format == "segy":
+            raise ValueError(
+                f"{source} is a volume of shape {array.shape}, but this command is 2-D. Save slices of it."
+            )
+        print(
+            f"neuralhelm: This command is 2-D, so {source} is taken as a stack of {len(array)} grids.", file=sys.stderr
+        )
+    return array
 
 
 def matrix_in(source: Input, options: argparse.Namespace) -> sp.csr_array:
@@ -93,11 +108,13 @@ def matrix_in(source: Input, options: argparse.Namespace) -> sp.csr_array:
     )
 
 
-def positions_in(source: Input, columns: str | None, options: argparse.Namespace) -> np.ndarray:
+def positions_in(
+    source: Input, options: argparse.Namespace, *, columns: str | None = None, ndim: int | None = None
+) -> np.ndarray:
     return io.read_positions(
         source.path,
         columns=columns or options.columns,
-        ndim=2,
+        ndim=ndim,
         name=source.name,
         format=source.format,
         decimal=options.decimal,

@@ -8,15 +8,16 @@ import numpy as np
 
 from neuralhelm.cli.inputs import Input, add_raw_options, add_table_options, model_in
 from neuralhelm.datasets import load_fresnel
-from neuralhelm.discretisation.boundaries import KINDS, SIDES
+from neuralhelm.discretisation.boundaries import KINDS, sides
 from neuralhelm.discretisation.schemes import SCHEMES
 from neuralhelm.scattering.acquisition import Acquisition
 from neuralhelm.solvers.choice import ARCHITECTURES
 
 MODEL_HELP = (
-    "speeds as (z, x): .npy, .npz, .mat, .h5, .sgy, raw binary or a text table. FILE:NAME picks one of several arrays, "
-    "and FORMAT:FILE names the format"
+    "speeds as (z, x) or (z, y, x): .npy, .npz, .mat, .h5, .nc, .sgy, raw binary or a text table. FILE:NAME picks one "
+    "of several arrays, and FORMAT:FILE names the format"
 )
+ALL_SIDES = [side for pair in sides(3) for side in pair]
 # A file's spacing may come from rounded coordinates.
 _SAME_SPACING = 0.005
 
@@ -39,18 +40,19 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
         type=float,
         nargs="+",
         metavar="H",
-        help="between nodes: one number, or DZ DX (default: the file's)",
+        help="between nodes: one number, DZ DX, or DZ DY DX (default: the file's)",
     )
     add("--ignore-file-spacing", action="store_true", help="overrule the coordinates in the files")
     add("--fill", type=float, metavar="SPEED", help="for nodes that the file of speeds lacks, or marks as missing")
     for role in ("density", "quality"):
         add(f"--fill-{role}", type=float, metavar="VALUE", help=f"the same, for the file of {role}")
-    add("--transpose", action="store_true", help="the files of speed, density and quality hold (x, z)")
+    add("--transpose", action="store_true", help="the files of speed, density and quality hold (x, z) or (x, y, z)")
     add("--density", type=_number_or_input, help="a number or a file")
     add("--quality", type=_number_or_input, help="Q: a number or a file")
     add("--boundary", type=str.lower, choices=KINDS, help="(default: pml)")
-    for side in (side for pair in SIDES for side in pair):
+    for side in ALL_SIDES:
         add(f"--{side}", type=str.lower, choices=KINDS, metavar="KIND", help="this side's boundary")
+    add("--layer-width", type=int, metavar="NODES", help="of each PML or sponge (default: as accuracy needs)")
     add("--scheme", type=str.lower, choices=SCHEMES, help="(default: accurate)")
     add_table_options(parser)
     add_raw_options(parser)
@@ -63,31 +65,52 @@ def model_of(source: Input, options: argparse.Namespace) -> dict[str, Any]:
     given = {"speed": source, "density": options.density, "quality": options.quality}
     files = {name: each for name, each in given.items() if isinstance(each, Input)}
     models = {name: model_in(each, name, options) for name, each in files.items()}
+    shape = models["speed"].values.shape
+    boundary = {
+        side: getattr(options, side) or options.boundary or "pml" for pair in sides(len(shape)) for side in pair
+    }
+    if absent := [side for side in ALL_SIDES if getattr(options, side) and side not in boundary]:
+        raise ValueError(f"--{absent[0]} is a side of a volume, but {source} has shape {shape}.")
+    for name, model in models.items():
+        if model.values.ndim != len(shape):
+            raise ValueError(f"The {name} in {files[name]} has shape {model.values.shape}, but the speed has {shape}.")
+    spacings = {str(files[name]): model.spacing for name, model in models.items()}
     return {
         **given,
         **{name: model.values for name, model in models.items()},
-        "spacing": _spacing(options.spacing, {str(files[name]): model.spacing for name, model in models.items()}),
-        "boundary": {side: getattr(options, side) or options.boundary or "pml" for pair in SIDES for side in pair},
+        "spacing": _spacing(options.spacing, spacings, len(shape)),
+        "boundary": boundary,
+        "layer_width": options.layer_width,
         "scheme": options.scheme or "accurate",
     }
 
 
-def _spacing(given: list[float] | None, in_files: dict[str, tuple[float, ...] | None]) -> float | list[float]:
-    """(dz, dx), on which the option and every file that gives one must agree."""
-    if given is not None and len(given) > 2:
-        raise ValueError(f"--spacing takes one number, or DZ DX; got {len(given)}.")
-    claims = {"--spacing": given, **in_files}
-    pairs = {name: np.broadcast_to(claim, 2).tolist() for name, claim in claims.items() if claim}
-    if not pairs:
-        raise ValueError(f"{next(iter(in_files))} does not give its spacing along both axes, so it needs --spacing.")
-    (first, spacing), *others = pairs.items()
+def axis_letters(ndim: int) -> str:
+    return "zx" if ndim == 2 else "zyx"
+
+
+def _spacing(
+    given: list[float] | None, in_files: dict[str, tuple[float, ...] | None], ndim: int
+) -> float | list[float]:
+    """The option and every file that gives a spacing must agree on it."""
+    names = [f"d{letter}" for letter in axis_letters(ndim)]
+    if given is not None and len(given) not in (1, ndim):
+        raise ValueError(
+            f"For a {ndim}-D model, --spacing takes one number, or {' '.join(names).upper()}; got {len(given)}."
+        )
+    stated = {"--spacing": given, **in_files}
+    claims = {name: np.broadcast_to(claim, ndim).tolist() for name, claim in stated.items() if claim}
+    if not claims:
+        raise ValueError(f"{next(iter(in_files))} does not give its spacing along every axis, so it needs --spacing.")
+    (first, spacing), *others = claims.items()
     for name, other in others:
         if not np.allclose(other, spacing, rtol=_SAME_SPACING, atol=0):
+            one, another = (", ".join(f"{step:g}" for step in steps) for steps in (spacing, other))
             raise ValueError(
-                f"{first} gives a spacing (dz, dx) of {spacing[0]:g}, {spacing[1]:g}, but {name} gives {other[0]:g}, "
-                f"{other[1]:g}. To overrule the files, give both --spacing and --ignore-file-spacing."
+                f"{first} gives a spacing ({', '.join(names)}) of {one}, but {name} gives {another}. To overrule the "
+                "files, give both --spacing and --ignore-file-spacing."
             )
-    # A survey's folder tells one number from a pair of them.
+    # A survey's folder tells one number from several equal ones.
     return given[0] if given and len(given) == 1 else spacing
 
 

@@ -10,8 +10,8 @@ from neuralhelm.cli.inputs import (
     add_position_options,
     add_raw_options,
     add_table_options,
-    array_in,
     positions_in,
+    stack_in,
 )
 from neuralhelm.cli.options import MODEL_HELP, acquisition_of, add_acquisition, add_command, add_model_options, model_of
 from neuralhelm.cli.sizes import print_image_size, print_model_size
@@ -31,15 +31,15 @@ def add_to(commands: Any) -> None:
             type=Input.parse,
             required=True,
             metavar="FILE",
-            help="z, x on each row, or any columns under a header that names them",
+            help="z, x or z, y, x on each row, or any columns under a header that names them",
         )
     add("--frequencies", type=float, nargs="+", required=True, metavar="F")
     add("--resume", type=Path, metavar="FOLDER", help="keep progress here, and go on from it")
-    add_position_options(survey)
+    add_position_options(survey, "source", "receiver")
     add_model_options(survey)
 
     scattering = add_command(commands, "scattering", "the scattered field of your own contrasts", run_scattering)
-    scattering.add_argument("contrast", type=Input.parse, help="an image (y, x), or a stack of them")
+    scattering.add_argument("contrast", type=Input.parse, help="a 2-D image (y, x), or a stack of them")
     add_outputs(scattering, "data", picture=False)
     add_table_options(scattering)
     add_raw_options(scattering)
@@ -66,8 +66,8 @@ def run_survey(options: argparse.Namespace) -> str:
     print_model_size(model["speed"], model["spacing"], options.frequencies)
     data = simulate_survey(
         **model,
-        sources=positions_in(options.sources, options.source_columns, options),
-        receivers=positions_in(options.receivers, options.receiver_columns, options),
+        sources=positions_in(options.sources, options, columns=options.source_columns, ndim=model["speed"].ndim),
+        receivers=positions_in(options.receivers, options, columns=options.receiver_columns, ndim=model["speed"].ndim),
         frequencies=options.frequencies,
         architecture=options.architecture,
         rtol=options.rtol,
@@ -81,7 +81,7 @@ def run_survey(options: argparse.Namespace) -> str:
 
 def run_scattering(options: argparse.Namespace) -> str:
     require_outputs(options)
-    contrast, acquisition = array_in(options.contrast, (2, 3), options), acquisition_of(options) or Acquisition()
+    contrast, acquisition = stack_in(options.contrast, options), acquisition_of(options) or Acquisition()
     print_image_size(acquisition)
     data = simulate_scattering(
         contrast, acquisition, scheme=options.scheme, device=options.device, verbose=not options.quiet

@@ -1,17 +1,17 @@
 """``neuralhelm solve``."""
 
 import argparse
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from neuralhelm import ConvergenceError, HelmholtzProblem, NeuralHelmholtzPreconditioner, SolveResult, plot
-from neuralhelm.cli.inputs import Input, array_in, flag, matrix_in
-from neuralhelm.cli.options import MODEL_HELP, add_command, add_model_options, model_of
+from neuralhelm.cli.inputs import Input, add_position_options, array_in, flag, matrix_in, positions_in
+from neuralhelm.cli.options import ALL_SIDES, MODEL_HELP, add_command, add_model_options, axis_letters, model_of
 from neuralhelm.cli.sizes import print_model_size
 from neuralhelm.cli.writing import add_outputs, require_outputs, write
-from neuralhelm.discretisation.boundaries import SIDES
 
 _FOR_MODELS = (
     "frequency",
@@ -26,8 +26,8 @@ _FOR_MODELS = (
     "quality",
     "scheme",
     "boundary",
-    *SIDES[0],
-    *SIDES[1],
+    "layer_width",
+    *ALL_SIDES,
 )
 
 
@@ -37,10 +37,41 @@ def add_to(commands: Any) -> None:
     add("input", type=Input.parse, help=f"{MODEL_HELP}. With --rhs, a matrix: .mtx, .npz or .mat")
     add_outputs(parser, "field", picture=True)
     add("--frequency", type=float, help="cycles per unit time")
-    add("--source", type=float, nargs=2, action="append", metavar=("Z", "X"), help="may be repeated, for a field each")
+    add("--source", type=_place, action="append", metavar="PLACE", help="Z X, or Z Y X; repeat it for more fields")
     add("--rhs", type=Input.parse, metavar="FILE", help="the matrix's right-hand sides: (n,), (n, k) or its grid")
+    add("--coordinates", type=Input.parse, metavar="FILE", help="the place of each of the matrix's unknowns, one a row")
     add("--max-iter", type=int, default=500, help="(default: 500)")
     add_model_options(parser)
+    add_position_options(parser)
+
+
+def with_places_joined(arguments: Sequence[str]) -> list[str]:
+    """Make one word of ``--source`` and its numbers. An option of any length would also take the files after it."""
+    if list(arguments[:1]) != ["solve"]:
+        return list(arguments)
+    joined: list[str] = []
+    for word in arguments:
+        name, equals, _ = joined[-1].partition("=") if joined else ("", "", "")
+        # argparse takes any beginning of a name that fits no other.
+        if name.startswith("--so") and "--source".startswith(name) and _is_number(word):
+            joined[-1] += f"{' ' if equals else '='}{word}"
+        else:
+            joined.append(word)
+    return joined
+
+
+def _is_number(word: str) -> bool:
+    try:
+        float(word)
+    except ValueError:
+        return False
+    return True
+
+
+def _place(text: str) -> list[float]:
+    if len(words := text.split()) not in (2, 3) or not all(map(_is_number, words)):
+        raise argparse.ArgumentTypeError(f"expected the numbers Z X, or Z Y X for a volume; got {text!r}")
+    return [float(word) for word in words]
 
 
 def run(options: argparse.Namespace) -> str:
@@ -51,7 +82,15 @@ def run(options: argparse.Namespace) -> str:
 def _with_model(options: argparse.Namespace) -> str:
     if options.frequency is None or options.source is None:
         raise ValueError("A model needs --frequency and --source; a matrix needs --rhs.")
+    if options.coordinates:
+        raise ValueError("--coordinates is for a matrix, which also needs --rhs.")
     model = model_of(options.input, options)
+    shape = model["speed"].shape
+    if wrong := [place for place in options.source if len(place) != len(shape)]:
+        raise ValueError(
+            f"{options.input} has shape {shape}, so --source takes {' '.join(axis_letters(len(shape)).upper())}; got "
+            f"{len(wrong[0])} numbers."
+        )
     print_model_size(model["speed"], model["spacing"], [options.frequency])
     problem = HelmholtzProblem(frequency=options.frequency, **model)
     b = problem.point_source(options.source if len(options.source) > 1 else options.source[0])
@@ -65,18 +104,22 @@ def _with_model(options: argparse.Namespace) -> str:
 def _with_matrix(options: argparse.Namespace) -> str:
     if given := [name for name in _FOR_MODELS if getattr(options, name)]:
         raise ValueError(f"{flag(given[0])} is for a model, but --rhs says that the input is a matrix.")
-    A, b = matrix_in(options.input, options), array_in(options.rhs, (1, 2), options)
-    if options.rhs.format == "mat" and b.ndim == 2 and A.shape[0] not in b.shape:
+    A, b = matrix_in(options.input, options), array_in(options.rhs, (1, 2, 3), options)
+    is_vector = b.shape in ((A.shape[0], 1), (1, A.shape[0]))
+    if options.rhs.format == "mat" and b.ndim > 1 and A.shape[0] not in b.shape:
         raise ValueError(f"{options.rhs} holds a grid, whose nodes MATLAB numbers by columns. Save it as b(:).")
-    precond = _fitted(A, options)
-    result = _solve(precond, b.ravel() if b.shape in ((A.shape[0], 1), (1, A.shape[0])) else b)
-    figure = partial(plot.wave, None, result.x.reshape(*precond.grid_shape_, -1)[:, :, 0], history=result.history)
+    precond = _fitted(A, options, positions_in(options.coordinates, options) if options.coordinates else None)
+    result = _solve(precond, b.ravel() if is_vector else b)
+    first = result.x[:, 0] if result.x.size > A.shape[0] else result.x
+    figure = partial(plot.wave, None, precond.to_grid(first), history=result.history)
     return f"{result.message} {write(options, 'field', result.x, figure)}"
 
 
-def _fitted(A: Any, options: argparse.Namespace) -> NeuralHelmholtzPreconditioner:
+def _fitted(
+    A: Any, options: argparse.Namespace, coordinates: np.ndarray | None = None
+) -> NeuralHelmholtzPreconditioner:
     settings = {name: getattr(options, name) for name in ("architecture", "device", "rtol", "max_iter")}
-    return NeuralHelmholtzPreconditioner(verbose=not options.quiet, **settings).fit(A)
+    return NeuralHelmholtzPreconditioner(verbose=not options.quiet, **settings).fit(A, coordinates=coordinates)
 
 
 def _solve(precond: NeuralHelmholtzPreconditioner, b: np.ndarray) -> SolveResult:

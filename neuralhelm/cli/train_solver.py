@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from neuralhelm.cli.inputs import Input, add_raw_options, add_table_options, array_in
+from neuralhelm.cli.inputs import Input, add_raw_options, add_table_options, stack_in
 from neuralhelm.cli.options import add_command
 from neuralhelm.cli.writing import require_output
 from neuralhelm.learning.losses import LOSSES
@@ -26,7 +26,9 @@ def add_to(commands: Any) -> None:
         help="(default: that of --weights, or two-grid)",
     )
     add("--weights", help="a weight file to start from, or 'shipped' (default: start from nothing)")
-    add("--media", type=Input.parse, help="a file of speeds, (ny, nx) or (count, ny, nx) (default: generated media)")
+    add(
+        "--media", type=Input.parse, help="a file of 2-D speeds, (ny, nx) or (count, ny, nx) (default: generated media)"
+    )
     add("--loss", choices=LOSSES, default="residual", help="'solution' is supervised (default: residual)")
     add("--applications", type=int, help="iterations that the loss looks through")
     add("--minutes", type=float, help=f"time limit (default: {DEFAULT_MINUTES:g}, or none with --steps)")
@@ -72,7 +74,7 @@ def run(options: argparse.Namespace) -> str:
             options.output,
             architecture=_architecture(options),
             weights=options.weights,
-            media=array_in(options.media, (2, 3), options) if options.media else None,
+            media=stack_in(options.media, options) if options.media else None,
             loss=options.loss,
             applications=options.applications,
             points_per_wavelength=options.points_per_wavelength,
