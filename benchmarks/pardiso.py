@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import math
 import sys
 import weakref
 from pathlib import Path
@@ -15,21 +16,21 @@ LEAF_NODES = 16
 
 
 @functools.cache
-def geometric_order(ny: int, nx: int) -> np.ndarray:
-    """The nodes of a grid as (y, x) rows: each half in this order, then the line between them."""
-    if ny * nx <= LEAF_NODES:
-        return np.indices((ny, nx), np.int32).reshape(2, -1)
-    if nx > ny:
-        return geometric_order(nx, ny)[::-1]
-    half, below = ny // 2, np.array([[1], [0]], np.int32)
-    parts = geometric_order(half, nx), geometric_order(ny - half - 1, nx) + (half + 1) * below
-    return np.hstack([*parts, np.indices((1, nx), np.int32)[:, 0] + half * below])
+def geometric_order(*shape: int) -> np.ndarray:
+    """The nodes of a grid as (axis, node): each half of the longest axis in this order, then the cut between them."""
+    if math.prod(shape) <= LEAF_NODES:
+        return np.indices(shape, np.int32).reshape(len(shape), -1)
+    axis = shape.index(max(shape))
+    half, step = shape[axis] // 2, np.eye(len(shape), dtype=np.int32)[:, [axis]]
+    low, high, cut = ((*shape[:axis], size, *shape[axis + 1 :]) for size in (half, shape[axis] - half - 1, 1))
+    between = np.indices(cut, np.int32).reshape(len(shape), -1) + half * step
+    return np.hstack([geometric_order(*low), geometric_order(*high) + (half + 1) * step, between])
 
 
-def grid_permutation(ny: int, nx: int) -> np.ndarray:
-    y, x = geometric_order(ny, nx)
+def grid_permutation(*shape: int) -> np.ndarray:
+    nodes = geometric_order(*shape)
     geometric_order.cache_clear()
-    return y * nx + x
+    return np.ravel_multi_index(nodes, shape).astype(np.int32)
 
 
 class Pardiso:

@@ -47,12 +47,17 @@ class Case:
             A = HelmholtzProblem(speed, frequency=speed.min() / self.points, spacing=1).matrix()
         else:
             A = assemble(self.operator, speed, self.points)[0]
-        sp.save_npz(folder / "A.npz", A, compressed=False)
-        if set(self.solvers) & set(SYMMETRIC):
-            system = System.from_sparse(A)
-            rows = balance(system.matrix, torch.complex128, CPU).scaling.before.diagonal.numpy() / system.unit
-            np.save(folder / "rows.npy", rows)
-            sp.save_npz(folder / "upper.npz", sp.triu(A * rows.reshape(-1, 1), format="csr"), compressed=False)
+        save_matrix(A, folder, self.solvers)
+
+
+def save_matrix(A: sp.csr_array, folder: Path, solvers: tuple[str, ...]) -> None:
+    """For the runner, with the symmetric form if one of the solvers takes that."""
+    sp.save_npz(folder / "A.npz", A, compressed=False)
+    if set(solvers) & set(SYMMETRIC):
+        system = System.from_sparse(A)
+        rows = balance(system.matrix, torch.complex128, CPU).scaling.before.diagonal.numpy() / system.unit
+        np.save(folder / "rows.npy", rows)
+        sp.save_npz(folder / "upper.npz", sp.triu(A * rows.reshape(-1, 1), format="csr"), compressed=False)
 
 
 def square(side: int, operator: str = "sponge", points: float = 13, medium: str = "marmousi_fine", **options) -> Case:
@@ -82,12 +87,11 @@ SUITES = {
 }
 
 
-def run(solver: str, case: Case, folder: Path, peers: Path) -> dict[str, float] | str:
-    """The runner's measurements, or why there are none."""
+def run(solver: str, folder: Path, peers: Path, many: int) -> dict[str, float] | str:
+    """The runner's measurements, or why there are none. Unless `many` is zero, it also times so many sources."""
     python = peers / "bin" / "python" if solver in (*SYMMETRIC, "cuDSS") else Path(sys.executable)
     if not python.exists():
         return "not installed"
-    many = MANY * (case.many and solver in ("solve", *BEST_PEER))
     command = python, Path(__file__).with_name("race_runner.py"), solver, folder, many
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
     if done.returncode:
@@ -111,7 +115,8 @@ def main(arguments: list[str] | None = None) -> None:
     for case in (case for suite in options.suites for case in SUITES[suite]):
         with tempfile.TemporaryDirectory() as name:
             case.save(options.data, Path(name))
-            results = {solver: run(solver, case, Path(name), options.peers) for solver in case.solvers}
+            many = {solver: MANY * (case.many and solver in ("solve", *BEST_PEER)) for solver in case.solvers}
+            results = {solver: run(solver, Path(name), options.peers, many[solver]) for solver in case.solvers}
         records.append(vars(case) | {"results": results})
         print(race_report.summary_row(records[-1]), flush=True)
         options.output.with_suffix(".json").write_text(json.dumps(records, indent=1))

@@ -11,22 +11,22 @@ def _name(record: dict) -> str:
     return f"{record['shape'][0]} x {record['shape'][1]} {record['operator']}, {medium}, {record['points']:g}"
 
 
-def _measured(record: dict) -> dict[str, dict]:
+def measured(record: dict) -> dict[str, dict]:
     results = record["results"].items()
     return {name: each | {"total": each["set_up"] + each["solve"]} for name, each in results if isinstance(each, dict)}
 
 
-def _row(*cells: str) -> str:
+def row(*cells: str) -> str:
     return f"| {' | '.join(cells)} |"
 
 
-def _table(header: tuple[str, ...], rows: list[str]) -> str:
-    return "\n".join([_row(*header), _row(*["---"] * len(header)), *rows, ""])
+def table(header: tuple[str, ...], rows: list[str]) -> str:
+    return "\n".join([row(*header), row(*["---"] * len(header)), *rows, ""])
 
 
 def summary_row(record: dict) -> str:
     """Our seconds, each with its speed-up over the best PARDISO."""
-    results = _measured(record)
+    results = measured(record)
     pardiso = min(
         (each for name, each in results.items() if "PARDISO" in name), key=lambda each: each["total"], default={}
     )
@@ -38,7 +38,7 @@ def summary_row(record: dict) -> str:
         return f"{ours:.3g}" + (f" ({pardiso[field] / ours:.1f}x)" if field in pardiso else "")
 
     solve, splu = results.get("solve"), results.get("splu, tuned")
-    return _row(
+    return row(
         _name(record),
         f"{pardiso['set_up']:.3g} + {pardiso['solve']:.2g}" if pardiso else "",
         *(cell(solver, "total") for solver in OURS),
@@ -52,17 +52,17 @@ def summary_row(record: dict) -> str:
 def tables(records: list[dict]) -> str:
     """Every solver on the case that had the most, then a row for each case."""
     fullest = max(records, key=lambda record: len(record["results"]))
-    results, rows = _measured(fullest), []
+    results, rows = measured(fullest), []
     for name, outcome in fullest["results"].items():
         if each := results.get(name):
             times = (f"{each[field]:.3g}" for field in ("set_up", "solve", "first"))
             rows.append(
-                _row(name, *times, f"{each['bytes'] / 1e9:.2f}", f"{each['total'] / results['solve']['total']:.1f}")
+                row(name, *times, f"{each['bytes'] / 1e9:.2f}", f"{each['total'] / results['solve']['total']:.1f}")
             )
         else:
-            rows.append(_row(name, outcome, *[""] * 4))
+            rows.append(row(name, outcome, *[""] * 4))
     header = _name(fullest), "Set-up, s", "Solve, s", "Both, first in a process", "Memory, GB", "Time over `solve`'s"
-    return _table(header, rows) + "\n" + _table(COLUMNS, [summary_row(record) for record in records])
+    return table(header, rows) + "\n" + table(COLUMNS, [summary_row(record) for record in records])
 
 
 def chart(records: list[dict]) -> Figure:
@@ -70,7 +70,7 @@ def chart(records: list[dict]) -> Figure:
     bars, lines = figure.subplots(1, 2)
     fullest = max(records, key=lambda record: len(record["results"]))
     totals = dict(
-        sorted(((name, each["total"]) for name, each in _measured(fullest).items()), key=lambda pair: -pair[1])
+        sorted(((name, each["total"]) for name, each in measured(fullest).items()), key=lambda pair: -pair[1])
     )
     drawn = bars.barh(list(totals), list(totals.values()), color=["C0" if name in OURS else "0.6" for name in totals])
     bars.bar_label(drawn, fmt="%.3g", padding=3)
@@ -81,7 +81,7 @@ def chart(records: list[dict]) -> Figure:
         record for record in records if all(record[key] == fullest[key] for key in ("medium", "operator", "points"))
     ]
     for name in (*OURS, "PARDISO, geometric", "splu, tuned"):
-        points = sorted((r["shape"][0], _measured(r)[name]["total"]) for r in alike if name in _measured(r))
+        points = sorted((r["shape"][0], measured(r)[name]["total"]) for r in alike if name in measured(r))
         if points:
             lines.loglog(*zip(*points, strict=True), "o-" if name in OURS else "s--", markersize=4, label=name)
     sides = sorted({record["shape"][0] for record in alike})

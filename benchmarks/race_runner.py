@@ -150,7 +150,8 @@ def measure(name: str, folder: Path, many: int) -> dict[str, float]:
     best = min(runs, key=lambda seconds: sum(seconds[:2]))
     result = {"set_up": best[0], "solve": best[1], "further": min(seconds[-1] for seconds in runs)}
     if many:
-        result["many"] = sum(run(*sources(many), 1)[0])
+        seconds = run(*sources(many), 1)[0]
+        result |= {"many": sum(seconds), "many_solve": seconds[1]}
     return result | {"first": sum(first), "bytes": peak - before}
 
 
