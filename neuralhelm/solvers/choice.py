@@ -132,7 +132,7 @@ def _require_room_for_volume(shape: Shape, reach: Sequence[int], periodic: Seque
     raise MemoryError(
         f"Factoring a grid of {shape_in_words(shape)} unknowns needs about {needed(shape) / 1e9:.3g} GB, but "
         f"{free / 1e9:.3g} GB are free. About {shape_in_words(shrunk(longest))} would fit, absorbing layers included: "
-        "use a coarser grid and a lower frequency, a smaller model, or thinner layers."
+        "use a coarser grid and a lower frequency, a smaller model, or a smaller layer_width."
     )
 
 
