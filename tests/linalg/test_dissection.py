@@ -315,3 +315,15 @@ def test_the_cost_of_the_plain_form_bounds_what_torch_allocates(monkeypatch, sha
     events = sorted(profile.kineto_results.events(), key=lambda event: event.start_ns())
     peak = np.cumsum([event.nbytes() for event in events if event.name() == "[memory]"]).max()
     assert 0.6 * said < peak <= said
+
+
+@pytest.mark.parametrize("symmetric", [False, True])
+def test_rows_may_be_scaled_as_they_are_read(form, symmetric):
+    rng, shape = np.random.default_rng(0), (7, 8, 9)
+    stencil, b = random_stencil(rng, shape, (1, 1, 1), (False, True, False), symmetric), noise(rng, 2, *shape)
+    row_factors = 1e-12 * noise(rng, *shape)
+    unscaled = Stencil(stencil.offsets, stencil.coefficients / row_factors)
+    factors = Dissection(unscaled, symmetric=symmetric, row_factors=row_factors)
+    assert residual(stencil, factors.solve(b, transposed=True), b, transposed=True) < 1e-10
+    with pytest.raises(ValueError, match=r"row_factors must have the shape \(7, 8, 9\)"):
+        Dissection(unscaled, symmetric=symmetric, row_factors=row_factors[0])

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from neuralhelm.linalg.cpu.dissection_tables import child_of, column_at, front_length, padded, row_at
+from neuralhelm.linalg.cpu.dissection_tables import child_of, column_at, entry_of, front_length, padded, row_at
 from neuralhelm.linalg.cpu.runtime import kernel
 from neuralhelm.linalg.cpu.simd import LANES, WIDE_REGISTERS, load, read, store, subtract_product, write, zeros_for
 
@@ -41,10 +41,15 @@ def _exchange(array: np.ndarray, first: int, second: int) -> None:
 
 @kernel
 def _add_stencil(
-    fronts: np.ndarray, box: Any, kind: Any, nodes: np.ndarray, neighbours: np.ndarray, coefficients: np.ndarray
+    fronts: np.ndarray,
+    box: Any,
+    kind: Any,
+    nodes: np.ndarray,
+    neighbours: np.ndarray,
+    entries: tuple[np.ndarray, np.ndarray],
 ) -> None:
     """Start a front from the entries of the matrix in the rows and columns of its cut."""
-    planes, grid_size = coefficients.shape
+    planes = len(entries[0])
     for side in range(len(fronts)):
         front = side * fronts.shape[1] + box.front
         for at in range(front, front + front_length(kind.size), LANES):
@@ -56,7 +61,7 @@ def _add_stencil(
                 if j >= i:
                     node = box.origin + read(nodes, kind.first_node + (j if side else i))
                     at = row + column_at(j, LANES)
-                    write(fronts, at, read(fronts, at) + read(coefficients, plane * grid_size + node))
+                    write(fronts, at, read(fronts, at) + entry_of(entries, plane, node))
 
 
 @kernel
@@ -221,7 +226,7 @@ def eliminate_boxes(
     lifts: np.ndarray,
     swaps: np.ndarray,
     neighbours: np.ndarray,
-    coefficients: np.ndarray,
+    entries: tuple[np.ndarray, np.ndarray],
     limits: tuple[float, float, float],
     largest: int,
     fronts: np.ndarray,
@@ -236,7 +241,7 @@ def eliminate_boxes(
             box = boxes[index]
             kind = kinds[box.kind]
             front, cut, size, lift, row = box.front, kind.cut, kind.size, kind.first_lift, box.first_entry
-            _add_stencil(fronts, box, kind, nodes, neighbours, coefficients)
+            _add_stencil(fronts, box, kind, nodes, neighbours, entries)
             for which in range(kind.children):
                 child = boxes[child_of(index, kind, which)]
                 child_kind = kinds[child.kind]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from neuralhelm.linalg.cpu.dissection_factor import choose_pivot, is_suspect, safe_pivot
-from neuralhelm.linalg.cpu.dissection_tables import column_at, padded, row_at
+from neuralhelm.linalg.cpu.dissection_tables import column_at, entry_of, padded, row_at
 from neuralhelm.linalg.cpu.runtime import kernel
 from neuralhelm.linalg.cpu.simd import LANES, load, prefetch, read, store, subtract_product, total, write, zeros_for
 
@@ -23,15 +23,15 @@ def add_stencil(
     nodes: np.ndarray,
     places: np.ndarray,
     neighbours: np.ndarray,
-    coefficients: np.ndarray,
+    entries: tuple[np.ndarray, np.ndarray],
 ) -> None:
     """Add the entries of the matrix in the rows and columns of a cut. `places` turns the plan's into the front's."""
     for side in range(len(row_starts)):
         for i in range(len(neighbours)):
-            for plane in range(len(coefficients)):
+            for plane in range(neighbours.shape[2]):
                 if neighbours[i, side, plane] >= i:
                     j = places[neighbours[i, side, plane]]
-                    panel[row_starts[side, i] + j] += coefficients[plane, nodes[j if side else i]]
+                    panel[row_starts[side, i] + j] += entry_of(entries, plane, nodes[j if side else i])
 
 
 @kernel

@@ -6,7 +6,7 @@ import numpy as np
 from numba.extending import register_jitable
 
 from neuralhelm.linalg.cpu.runtime import kernel
-from neuralhelm.linalg.cpu.simd import LANES
+from neuralhelm.linalg.cpu.simd import LANES, read
 
 # `size` counts the places of a front and `cut` those of its cut. The `first_` fields are starts in the plan's tables.
 KIND = np.dtype(
@@ -48,6 +48,14 @@ def row_at(i: int, size: int) -> int:
 def column_at(j: int, depth: int) -> int:
     """In strips one pack wide and `depth` rows deep."""
     return (j & -LANES) * depth + (j & (LANES - 1))
+
+
+@kernel
+def entry_of(entries: tuple[np.ndarray, np.ndarray], plane: int, node: int) -> complex:
+    """From `Entries.arrays`."""
+    planes, row_factors = entries
+    value = read(planes, plane * planes.shape[1] + node)
+    return value * read(row_factors, node) if len(row_factors) else value
 
 
 @kernel

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from neuralhelm.linalg.dissection.cost import FactorCost
+from neuralhelm.linalg.dissection.entries import Entries
 from neuralhelm.linalg.dissection.outline import Level, Outline
 from neuralhelm.linalg.dissection.pivots import PivotLimits
 from neuralhelm.linalg.dissection.plan import Plan, plan_bytes
@@ -73,12 +74,12 @@ class BatchedStep:
         lifts, _ = _rows(plan.lifts, plan.first_lift[level.kinds, : level.children], outline.ring_sizes[children])
         self._lifts = self._per_box(self._padded_places(lifts)).long()
 
-    def eliminate(self, coefficients: torch.Tensor, updates: torch.Tensor | None, limits: PivotLimits) -> torch.Tensor:
+    def eliminate(self, entries: Entries, updates: torch.Tensor | None, limits: PivotLimits) -> torch.Tensor:
         count, (batch, _) = self._level.boxes, _batch(self._outline, self._level)
         whole: list[torch.Tensor] = []
         for first in range(0, count, batch):
             boxes = slice(first, first + batch)
-            parts = self._factor(self._assemble(coefficients, updates, limits.scale, boxes), limits)
+            parts = self._factor(self._assemble(entries, updates, limits.scale, boxes), limits)
             if batch >= count:
                 whole = parts
                 break
@@ -126,9 +127,7 @@ class BatchedStep:
         # Padding repeats a box's first node, so it must write that node's value.
         x[self._nodes] = torch.where(self._real[:, :, None], values, values[:, :1])
 
-    def _assemble(
-        self, coefficients: torch.Tensor, updates: torch.Tensor | None, scale: float, boxes: slice
-    ) -> torch.Tensor:
+    def _assemble(self, entries: Entries, updates: torch.Tensor | None, scale: float, boxes: slice) -> torch.Tensor:
         outline, plan, kinds, size = self._outline, self._plan, self._level.kinds, self._cut + self._ring
         neighbours, real = _rows(plan.neighbours, plan.first_cut[kinds], outline.cut_sizes[kinds])
         own, behind = np.arange(self._cut)[:, None, None], np.array([[False], [True]])
@@ -136,11 +135,11 @@ class BatchedStep:
         wanted = real[:, :, None, None] & (neighbours >= own + behind)
         rows = np.where(wanted, np.where(behind, neighbours, own), 0)
         columns = np.where(wanted, np.where(behind, own, neighbours), 0)
-        planes = np.arange(len(coefficients)) * outline.size
+        planes = np.arange(len(entries.planes)) * outline.size
         sources = plan.nodes[plan.first_node[kinds, None, None, None] + rows] + planes
-        values = coefficients.take(self._origins[boxes] + self._per_box(sources, boxes))
+        values = entries.take(self._origins[boxes] + self._per_box(sources, boxes))
         values *= self._per_box(wanted, boxes)
-        front = coefficients.new_zeros(len(values), size * size)
+        front = values.new_zeros(len(values), size * size)
         places = self._padded_places(rows) * size + self._padded_places(columns)
         front.scatter_add_(1, self._per_box(places, boxes), values)
         if updates is not None:
@@ -171,14 +170,14 @@ def _padded_sizes(outline: Outline, level: Level) -> tuple[int, int]:
 def _batch(outline: Outline, level: Level) -> tuple[int, int]:
     """How many boxes of a level are factored at once, and the most bytes that this takes for the time."""
     (cut, ring), child_ring = _padded_sizes(outline, level), int(outline.lift_sizes[level.kinds].max())
-    # Each entry of the matrix has a value and an index, each made in two steps.
-    entries = 2 * cut * outline.most_offsets() * (2 * _DOUBLE + 2 * _INDEX)
-    assembling = entries + level.children * child_ring**2 * _INDEX
+    # Each entry of the matrix has a value, its row's factor, their product, and two indices.
+    gathering = 2 * cut * outline.most_offsets() * (3 * _DOUBLE + 2 * _INDEX)
+    assembling = gathering + level.children * child_ring**2 * _INDEX
     # The four results of the LU, the two sides with a copy each, and the update.
     factoring = (4 * cut**2 + 4 * cut * (cut + ring) + ring**2) * _DOUBLE
     each = (cut + ring) ** 2 * _DOUBLE + max(assembling, factoring)
     boxes = min(max(_BATCH_BYTES // each, 1), level.boxes)
-    return boxes, boxes * each + (level.kinds.stop - level.kinds.start) * entries
+    return boxes, boxes * each + (level.kinds.stop - level.kinds.start) * gathering
 
 
 def _rows(table: np.ndarray, starts: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

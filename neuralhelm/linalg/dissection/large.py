@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from neuralhelm.linalg.cpu.dissection_slabs import add_stencil, add_tile, collect, distribute
-from neuralhelm.linalg.dispatch import as_array
+from neuralhelm.linalg.dissection.entries import Entries
 from neuralhelm.linalg.dissection.outline import Outline
 from neuralhelm.linalg.dissection.pivots import PivotLimits
 from neuralhelm.linalg.dissection.plan import Plan, starts
@@ -67,9 +67,8 @@ class LargeBoxes:
             zip(boxes, np.split(empty((lengths.sum(),), small.dtype).numpy(), starts(lengths)[1:]), strict=True)
         )
 
-    def eliminate(self, coefficients: torch.Tensor, updates: None, limits: PivotLimits) -> None:
-        planes = as_array(coefficients).reshape(len(coefficients), -1)
-        self._eliminate(self._levels[0][0], [], planes, self._small_updates(planes, limits), limits)
+    def eliminate(self, entries: Entries, updates: None, limits: PivotLimits) -> None:
+        self._eliminate(self._levels[0][0], [], entries, self._small_updates(entries, limits), limits)
 
     def forward(self, x: torch.Tensor, rings: None, transposed: bool) -> None:
         fields, (top, shared) = x.numpy(), self._split()
@@ -95,14 +94,14 @@ class LargeBoxes:
                 self._backward(box, fields, transposed)
         share(to_the_leaves, shared)
 
-    def _small_updates(self, planes: np.ndarray, limits: PivotLimits) -> Iterator[np.ndarray]:
+    def _small_updates(self, entries: Entries, limits: PivotLimits) -> Iterator[np.ndarray]:
         """The Schur complement of each small box in turn, made a few at a time."""
         boxes, batch = self._levels[-1], _SMALL_BOXES_PER_THREAD * torch.get_num_threads()
         for first in range(0, len(boxes), batch):
-            yield from share(lambda box: self._small.update(box, planes, limits), boxes[first : first + batch])
+            yield from share(lambda box: self._small.update(box, entries, limits), boxes[first : first + batch])
 
     def _eliminate(
-        self, box: Branch, above: list[Branch], planes: np.ndarray, updates: Iterator[np.ndarray], limits: PivotLimits
+        self, box: Branch, above: list[Branch], entries: Entries, updates: Iterator[np.ndarray], limits: PivotLimits
     ) -> None:
         owners = list(box.owners(above))
         if not box.children:
@@ -114,9 +113,9 @@ class LargeBoxes:
         slabs.panel = panel if panel.dtype == np.complex128 else empty(panel.shape, _DOUBLE).numpy()
         share(lambda part: part.fill(0), np.array_split(slabs.panel, torch.get_num_threads()))
         neighbours = self._plan.neighbours[self._plan.first_cut[box.kind] :][: box.cut]
-        add_stencil(slabs.panel, slabs.row_starts, box.nodes, box.places(), neighbours, planes)
+        add_stencil(slabs.panel, slabs.row_starts, box.nodes, box.places(), neighbours, entries.arrays())
         for child in box.children:
-            self._eliminate(child, [*above, box], planes, updates, limits)
+            self._eliminate(child, [*above, box], entries, updates, limits)
         slabs.factor(limits)
 
         def pass_up(task: tuple[int, slice, slice]) -> None:

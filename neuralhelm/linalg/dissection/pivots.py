@@ -21,7 +21,8 @@ class PivotLimits(NamedTuple):
     absolute: float
 
     @classmethod
-    def of(cls, stencil: Stencil, dtype: torch.dtype) -> "PivotLimits":
-        samples = (slice(None, None, size // _SAMPLES_PER_AXIS + 1) for size in stencil.grid_shape)
-        scale = float(stencil.coefficients.detach()[(slice(None), *samples)].abs().max()) or 1.0
+    def of(cls, stencil: Stencil, row_factors: torch.Tensor | None, dtype: torch.dtype) -> "PivotLimits":
+        samples = tuple(slice(None, None, size // _SAMPLES_PER_AXIS + 1) for size in stencil.grid_shape)
+        sizes = stencil.coefficients.detach()[(slice(None), *samples)].abs()
+        scale = float((sizes if row_factors is None else sizes * row_factors[samples].abs()).max()) or 1.0
         return cls(scale, torch.finfo(dtype).eps ** 0.5, torch.finfo(torch.float64).eps * scale)

@@ -11,7 +11,7 @@ from neuralhelm.linalg.cpu.dissection_slabs import collect, unpack_update
 from neuralhelm.linalg.cpu.dissection_solve import backward_boxes, forward_boxes
 from neuralhelm.linalg.cpu.runtime import in_parallel
 from neuralhelm.linalg.cpu.simd import LANES
-from neuralhelm.linalg.dispatch import as_array
+from neuralhelm.linalg.dissection.entries import Entries
 from neuralhelm.linalg.dissection.pivots import PivotLimits
 from neuralhelm.linalg.dissection.plan import Plan
 from neuralhelm.linalg.dissection.schedule import Schedule, Stage
@@ -48,8 +48,8 @@ class SmallBoxes:
         self._factors[:, :LANES] = self._factors[:, -LANES:] = 0
         boxes["first_entry"] += LANES
 
-    def eliminate(self, coefficients: torch.Tensor, updates: None, limits: PivotLimits) -> None:
-        arguments = self._to_eliminate(as_array(coefficients).reshape(len(coefficients), -1), limits, self._fronts())
+    def eliminate(self, entries: Entries, updates: None, limits: PivotLimits) -> None:
+        arguments = self._to_eliminate(entries, limits, self._fronts())
         for stage in reversed(self._stages):
             self._run(stage, eliminate_boxes, *arguments, work_per_entry=_WORK_PER_ENTRY)
 
@@ -65,10 +65,10 @@ class SmallBoxes:
         for stage in self._stages:
             self._run(stage, backward_boxes, factors, fields, rings, work_per_entry=fields.shape[1])
 
-    def update(self, box: Branch, planes: np.ndarray, limits: PivotLimits) -> np.ndarray:
+    def update(self, box: Branch, entries: Entries, limits: PivotLimits) -> np.ndarray:
         """Factor one subtree, and return the upper triangles of its Schur complement, as (side, ring, ring)."""
         fronts, root = self._fronts(), self._root(box)
-        self._run_one(box, eliminate_boxes, *self._to_eliminate(planes, limits, fronts))
+        self._run_one(box, eliminate_boxes, *self._to_eliminate(entries, limits, fronts))
         update = np.zeros((self.sides, len(box.in_parent), len(box.in_parent)), np.complex128)
         unpack_update(fronts, root, self._tables.kinds[box.kind], box.ring_places, update)
         return update
@@ -101,13 +101,13 @@ class SmallBoxes:
     def _root(self, box: Branch) -> Any:
         return self._tables.boxes[self._stages[-1].roots[box.number]]
 
-    def _to_eliminate(self, planes: np.ndarray, limits: PivotLimits, fronts: np.ndarray) -> tuple[Any, ...]:
+    def _to_eliminate(self, entries: Entries, limits: PivotLimits, fronts: np.ndarray) -> tuple[Any, ...]:
         # The kernel takes both precisions, with one empty, and so is compiled only once.
         factors = (
             self._factors if self._factors.dtype == dtype else np.empty((0, 0), dtype)
             for dtype in (np.complex64, np.complex128)
         )
-        return self._neighbours, planes, (*limits,), self._schedule.largest_front, fronts, *factors
+        return self._neighbours, entries.arrays(), (*limits,), self._schedule.largest_front, fronts, *factors
 
     def _run(self, stage: Stage, kernel: Callable[..., None], *arguments: Any, work_per_entry: int) -> None:
         roots, length, entries = stage

@@ -8,6 +8,7 @@ import torch
 from neuralhelm.linalg.dispatch import use_cpu_kernel
 from neuralhelm.linalg.dissection.batched import BatchedForm
 from neuralhelm.linalg.dissection.cost import FactorCost
+from neuralhelm.linalg.dissection.entries import Entries
 from neuralhelm.linalg.dissection.fused import FusedForm
 from neuralhelm.linalg.dissection.outline import Outline, outline_for
 from neuralhelm.linalg.dissection.pivots import PivotLimits
@@ -19,7 +20,7 @@ from neuralhelm.support.memory import CPU, empty, require_memory
 class Step(Protocol):
     """Some of the boxes. Each method takes what the step before returned, or None if there was none."""
 
-    def eliminate(self, coefficients: torch.Tensor, updates: Any, limits: PivotLimits) -> Any:
+    def eliminate(self, entries: Entries, updates: Any, limits: PivotLimits) -> Any:
         """Assemble the fronts, factor their cuts, and return the Schur complements on their rings."""
 
     def forward(self, x: torch.Tensor, rings: Any, transposed: bool) -> Any:
@@ -43,6 +44,9 @@ class Dissection:
         A promise that the matrix equals its transpose, which on a CPU halves the work and the storage.
     dtype : torch.dtype
         The precision in which the factors are stored and applied. They are always computed in complex128.
+    row_factors : torch.Tensor of shape grid_shape, optional
+        The matrix to factor, and to solve with, is then the stencil's with each row multiplied by its factor. That
+        spares the caller a scaled copy while memory is tightest.
 
     Examples
     --------
@@ -52,14 +56,25 @@ class Dissection:
     """
 
     @torch.no_grad()
-    def __init__(self, stencil: Stencil, *, symmetric: bool, dtype: torch.dtype = torch.complex128) -> None:
+    def __init__(
+        self,
+        stencil: Stencil,
+        *,
+        symmetric: bool,
+        dtype: torch.dtype = torch.complex128,
+        row_factors: torch.Tensor | None = None,
+    ) -> None:
+        if row_factors is not None and row_factors.shape != stencil.grid_shape:
+            raise ValueError(f"row_factors must have the shape {stencil.grid_shape}, not {(*row_factors.shape,)}.")
         self._form, self._grid_shape = _form_for_stencil(stencil, symmetric, dtype), stencil.grid_shape
         require_memory(self._form.cost().peak_bytes, "Factoring this matrix", stencil.coefficients.device)
         self._steps: list[Step] = [*self._form.steps(plan_for(self._form.outline, stencil.offsets))]
-        coefficients, limits = stencil.coefficients.resolve_conj().contiguous(), PivotLimits.of(stencil, dtype)
+        planes = stencil.coefficients.resolve_conj().contiguous().flatten(1)
+        entries = Entries(planes, None if row_factors is None else row_factors.to(planes).flatten())
+        limits = PivotLimits.of(stencil, row_factors, dtype)
         updates = None
         for step in reversed(self._steps):
-            updates = step.eliminate(coefficients, updates, limits)
+            updates = step.eliminate(entries, updates, limits)
 
     @torch.no_grad()
     def solve(self, b: torch.Tensor, *, transposed: bool = False) -> torch.Tensor:
