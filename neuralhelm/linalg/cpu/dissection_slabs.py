@@ -1,6 +1,6 @@
 """What the large fronts of a nested dissection need beside matrix products. `dissection.slabs` has their layout.
 
-A *panel* is all the slabs of a front, flat; entry (i, j) of a side is at ``row_starts[side, i] + j``.
+A *panel* is all the slabs of a front, flat. Its *layout* has a `ROW` for each side and each row of the cut.
 """
 
 from typing import Any
@@ -14,24 +14,28 @@ from neuralhelm.linalg.cpu.simd import LANES, load, prefetch, read, store, subtr
 
 # How many entries ahead a solve fetches the factors.
 _AHEAD = 256
+# Column j of a row is at ``triangle + j`` up to the column `end`, and from there on at ``rectangle + j``.
+ROW = np.dtype([(name, np.intp) for name in ("triangle", "end", "rectangle")])
 
 
 @kernel
 def add_stencil(
     panel: np.ndarray,
-    row_starts: np.ndarray,
+    layout: np.ndarray,
     nodes: np.ndarray,
     places: np.ndarray,
     neighbours: np.ndarray,
     entries: tuple[np.ndarray, np.ndarray],
 ) -> None:
     """Add the entries of the matrix in the rows and columns of a cut. `places` turns the plan's into the front's."""
-    for side in range(len(row_starts)):
+    for side in range(len(layout)):
         for i in range(len(neighbours)):
             for plane in range(neighbours.shape[2]):
                 if neighbours[i, side, plane] >= i:
                     j = places[neighbours[i, side, plane]]
-                    panel[row_starts[side, i] + j] += entry_of(entries, plane, nodes[j if side else i])
+                    row = layout[side, i]
+                    at = j + (row.triangle if j < row.end else row.rectangle)
+                    panel[at] += entry_of(entries, plane, nodes[j if side else i])
 
 
 @kernel
@@ -52,18 +56,22 @@ def unpack_update(fronts: np.ndarray, box: Any, kind: Any, places: np.ndarray, u
 
 
 @kernel
-def add_tile(
-    panel: np.ndarray, row_starts: np.ndarray, rows: np.ndarray, columns: np.ndarray, tile: np.ndarray
-) -> None:
-    """Add what lies on and above the diagonal of a tile to one side of a panel. `rows` and `columns` both rise."""
-    first = 0
+def add_tile(panel: np.ndarray, layout: np.ndarray, rows: np.ndarray, columns: np.ndarray, tile: np.ndarray) -> None:
+    """Add what lies on and above the diagonal of a tile to one side of a panel.
+
+    `rows` and `columns` both rise, and belong to the tile's first rows and its last columns.
+    """
+    first = beyond = 0
     for i in range(len(rows)):
+        row, source = layout[rows[i]], (i + 1) * tile.shape[1] - len(columns)
         while first < len(columns) and columns[first] < rows[i]:
             first += 1
-        row, source = row_starts[rows[i]], i * tile.shape[1] + tile.shape[1] - len(columns)
-        for j in range(first, len(columns)):
-            at = row + read(columns, j)
-            write(panel, at, read(panel, at) + read(tile, source + j))
+        while beyond < len(columns) and columns[beyond] < row.end:
+            beyond += 1
+        for start, stop, base in ((first, beyond, row.triangle), (beyond, len(columns), row.rectangle)):
+            for j in range(start, stop):
+                at = base + read(columns, j)
+                write(panel, at, read(panel, at) + read(tile, source + j))
 
 
 @kernel
@@ -76,32 +84,38 @@ def _swap_places(square: np.ndarray, k: int, p: int) -> None:
 
 
 @kernel
-def _reduced_row(slab: np.ndarray, square: np.ndarray, order: np.ndarray, k: int) -> np.ndarray:
-    """Row k of the first side across the whole slab, as it is when its turn comes."""
-    depth, width = slab.shape[1:]
-    row = np.empty(width, np.complex128)
-    for j in range(width):
-        row[j] = square[0, k, j] if j < depth else slab[0, order[k], j]
+def _reduced_row(rectangle: np.ndarray, square: np.ndarray, order: np.ndarray, k: int) -> np.ndarray:
+    """Row k of one side across the whole slab, as it is when its turn comes."""
+    depth, width = rectangle.shape
+    row = np.empty(depth + width, np.complex128)
+    for j in range(depth + width):
+        row[j] = square[k, j] if j < depth else rectangle[order[k], j - depth]
     for i in range(k):
-        for j in range(depth, width):
-            row[j] += square[0, k, i] * slab[0, order[i], j]
+        for j in range(width):
+            row[depth + j] += square[k, i] * rectangle[order[i], j]
     return row
 
 
 @kernel
-def invert_square(slab: np.ndarray, limits: tuple[float, float, float], inverse_pivots: np.ndarray) -> None:
-    """Replace the square at the start of a slab, (side, depth, width), by its inverse triangular factors.
+def invert_square(
+    triangles: np.ndarray,
+    rectangles: np.ndarray,
+    limits: tuple[float, float, float],
+    order: np.ndarray,
+    inverse_pivots: np.ndarray,
+) -> None:
+    """Replace the triangles of a slab, (side, entry), by its transposed inverse factors, and fill the last two.
 
     Each row of the working copy holds the inverse factor left of the pivot, and what remains of the square right of it.
     """
-    sides, depth, width = slab.shape
-    stride = padded(depth)
-    square, order = np.zeros((sides, depth, stride), np.complex128), np.arange(depth)
-    diagonal = np.empty(depth, np.complex128)
-    for side in range(sides):
-        for i in range(depth):
-            for j in range(i, depth):
-                square[side, i, j] = square[sides - 1 - side, j, i] = slab[side, i, j]
+    sides, depth, stride, at = len(triangles), len(order), padded(len(order)), 0
+    square, diagonal = np.zeros((sides, depth, stride), np.complex128), np.empty(depth, np.complex128)
+    for i in range(depth):
+        order[i] = i
+        for j in range(i, depth):
+            for side in range(sides):
+                square[side, i, j] = square[sides - 1 - side, j, i] = triangles[side, at]
+            at += 1
     for k in range(depth):
         for i in range(k, depth):
             diagonal[i] = square[0, i, i]
@@ -111,7 +125,8 @@ def invert_square(slab: np.ndarray, limits: tuple[float, float, float], inverse_
             order[k], order[swap] = order[swap], order[k]
         pivot = square[0, k, k]
         if is_suspect(pivot, limits):
-            pivot = safe_pivot(_reduced_row(slab, square, order, k), k, width, limits)
+            whole_row = _reduced_row(rectangles[0], square[0], order, k)
+            pivot = safe_pivot(whole_row, k, len(whole_row), limits)
         inverse_pivots[k] = inverse = 1 / pivot
         for side in range(sides):
             pivot_row = (side * depth + k) * stride
@@ -121,10 +136,24 @@ def invert_square(slab: np.ndarray, limits: tuple[float, float, float], inverse_
                     pack = subtract_product(load(square, row + j, LANES), weight, load(square, pivot_row + j, LANES))
                     store(square, row + j, LANES, pack)
                 write(square, row + k, -weight)
-    for side in range(sides):
-        for i in range(depth):
-            for j in range(depth):
-                slab[side, i, order[j]] = square[side, i, j] if j < i else 1.0 if j == i else 0.0
+    at = 0
+    for i in range(depth):
+        for j in range(i, depth):
+            for side in range(sides):
+                triangles[side, at] = square[side, j, i] if j > i else 1.0
+            at += 1
+
+
+@kernel
+def unpack_inverse(triangle: np.ndarray, order: np.ndarray) -> np.ndarray:
+    """One side's inverse factor as a dense matrix, transposed."""
+    depth, at = len(order), 0
+    inverse = np.zeros((depth, depth), triangle.dtype)
+    for i in range(depth):
+        for j in range(i, depth, LANES):
+            store(inverse, order[i] * depth + j, depth - j, load(triangle, at + j - i, depth - j))
+        at += depth - i
+    return inverse
 
 
 @kernel
@@ -145,42 +174,37 @@ def _subtract_row(panel: np.ndarray, row: int, weight: complex, vector: np.ndarr
 
 @kernel
 def forward_slabs(
-    panel: np.ndarray,
-    row_starts: np.ndarray,
-    edges: np.ndarray,
-    inverse_pivots: np.ndarray,
-    side: int,
-    vector: np.ndarray,
+    panel: np.ndarray, layout: np.ndarray, order: np.ndarray, inverse_pivots: np.ndarray, side: int, vector: np.ndarray
 ) -> None:
     """`Slabs.forward` for one field, which is bound by memory and not by arithmetic."""
-    other, reduced = len(row_starts) - 1 - side, np.empty(len(inverse_pivots), vector.dtype)
-    for slab in range(len(edges) - 1):
-        first, last = edges[slab], edges[slab + 1]
+    own, other, first = layout[side], layout[len(layout) - 1 - side], 0
+    reduced = np.zeros(len(order), vector.dtype)
+    while first < len(order):
+        last = own[first].end
         for k in range(first, last):
-            reduced[k] = inverse_pivots[k] * _dot(panel, row_starts[side, k], vector, first, last)
+            _subtract_row(panel, own[k].triangle, -vector[first + order[k]], reduced, k, last)
         for k in range(first, last):
-            vector[k] = reduced[k]
-            _subtract_row(panel, row_starts[other, k], reduced[k], vector, last, len(vector))
+            vector[k] = inverse_pivots[k] * reduced[k]
+            _subtract_row(panel, other[k].rectangle, vector[k], vector, last, len(vector))
+        first = last
 
 
 @kernel
 def backward_slabs(
-    panel: np.ndarray,
-    row_starts: np.ndarray,
-    edges: np.ndarray,
-    inverse_pivots: np.ndarray,
-    side: int,
-    vector: np.ndarray,
+    panel: np.ndarray, layout: np.ndarray, order: np.ndarray, inverse_pivots: np.ndarray, side: int, vector: np.ndarray
 ) -> None:
     """`Slabs.backward` for one field."""
-    other, negated = len(row_starts) - 1 - side, np.empty(len(inverse_pivots), vector.dtype)
-    for slab in range(len(edges) - 2, -1, -1):
-        first, last = edges[slab], edges[slab + 1]
+    own, other, last = layout[side], layout[len(layout) - 1 - side], len(order)
+    reduced = np.empty(len(order), vector.dtype)
+    while last:
+        first = last - 1
+        while first and own[first - 1].end == last:
+            first -= 1
         for k in range(first, last):
-            negated[k] = inverse_pivots[k] * _dot(panel, row_starts[side, k], vector, last, len(vector)) - vector[k]
-            vector[k] = 0
+            reduced[k] = vector[k] - inverse_pivots[k] * _dot(panel, own[k].rectangle, vector, last, len(vector))
         for k in range(first, last):
-            _subtract_row(panel, row_starts[other, k], negated[k], vector, first, last)
+            vector[first + order[k]] = _dot(panel, other[k].triangle, reduced, k, last)
+        last = first
 
 
 @kernel

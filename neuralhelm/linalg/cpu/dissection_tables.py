@@ -37,6 +37,11 @@ def front_length(size: Any) -> Any:
     return padded(size) * (padded(size) + LANES) // 2
 
 
+def panel_length(cut: Any, size: Any) -> Any:
+    """The entries on one side of the rows of a cut, each from its diagonal on."""
+    return cut * size - cut * (cut - 1) // 2
+
+
 @kernel
 def row_at(i: int, size: int) -> int:
     """Entry (i, j) of a front is at ``row_at(i, size) + column_at(j, LANES)``."""

@@ -11,12 +11,13 @@ import numpy as np
 import torch
 
 from neuralhelm.linalg.cpu.dissection_slabs import add_stencil, add_tile, collect, distribute
+from neuralhelm.linalg.cpu.dissection_tables import panel_length
 from neuralhelm.linalg.dissection.entries import Entries
 from neuralhelm.linalg.dissection.outline import Outline
 from neuralhelm.linalg.dissection.pivots import PivotLimits
 from neuralhelm.linalg.dissection.plan import Plan, starts
 from neuralhelm.linalg.dissection.products import serial_products, share
-from neuralhelm.linalg.dissection.slabs import Slabs, column_ranges, panel_length
+from neuralhelm.linalg.dissection.slabs import Slabs, column_ranges
 from neuralhelm.linalg.dissection.small import SmallBoxes
 from neuralhelm.linalg.dissection.tree import Branch, grow_tree
 from neuralhelm.support.memory import empty
@@ -46,7 +47,7 @@ def large_bytes(outline: Outline, depth: int, sides: int, dtype: torch.dtype, wo
     """What `LargeBoxes` stores, and what more it takes for a time if a small box's `workspace` has that many bytes."""
     small, threads = outline.levels[depth].kinds, torch.get_num_threads()
     lengths = sides * panel_length(outline.cut_sizes[: small.start], outline.front_sizes[: small.start])
-    indices = (outline.counts * outline.front_sizes)[: small.stop].sum() * 4 * np.intp().itemsize
+    indices = (outline.counts * outline.front_sizes)[: small.stop].sum() * 5 * np.intp().itemsize
     stored = int(outline.counts[: small.start] @ lengths * dtype.itemsize + indices)
     updates = _SMALL_BOXES_PER_THREAD * sides * int(outline.ring_sizes[small].max()) ** 2 * _DOUBLE.itemsize
     working = min(threads, outline.levels[depth].boxes) * (workspace + updates) + threads * _BYTES_PER_THREAD
@@ -61,11 +62,9 @@ class LargeBoxes:
     def __init__(self, outline: Outline, plan: Plan, depth: int, small: SmallBoxes) -> None:
         self._plan, self._small, self._levels = plan, small, grow_tree(outline, plan, depth)
         boxes = [box for level in self._levels[:-1] for box in level]
-        self._slabs = {box: Slabs(box.cut, len(box.nodes), small.sides) for box in boxes}
-        lengths = np.array([slabs.length for slabs in self._slabs.values()])
-        self._panels = dict(
-            zip(boxes, np.split(empty((lengths.sum(),), small.dtype).numpy(), starts(lengths)[1:]), strict=True)
-        )
+        lengths = np.array([small.sides * panel_length(box.cut, len(box.nodes)) for box in boxes])
+        panels = np.split(empty((lengths.sum(),), small.dtype).numpy(), starts(lengths)[1:])
+        self._panels, self._slabs = dict(zip(boxes, panels, strict=True)), dict[Branch, Slabs]()
 
     def eliminate(self, entries: Entries, updates: None, limits: PivotLimits) -> None:
         self._eliminate(self._levels[0][0], [], entries, self._small_updates(entries, limits), limits)
@@ -109,24 +108,23 @@ class LargeBoxes:
             for side, update in enumerate(next(updates)):
                 self._pass_up(owners, side, ring, ring, update)
             return
-        slabs, panel = self._slabs[box], self._panels[box]
-        slabs.panel = panel if panel.dtype == np.complex128 else empty(panel.shape, _DOUBLE).numpy()
+        panel = self._panels[box]
+        working = panel if panel.dtype == np.complex128 else np.empty(len(panel), np.complex128)
+        slabs = self._slabs[box] = Slabs(box.cut, len(box.nodes), self._small.sides, working)
         share(lambda part: part.fill(0), np.array_split(slabs.panel, torch.get_num_threads()))
         neighbours = self._plan.neighbours[self._plan.first_cut[box.kind] :][: box.cut]
-        add_stencil(slabs.panel, slabs.row_starts, box.nodes, box.places(), neighbours, entries.arrays())
+        add_stencil(slabs.panel, slabs.layout, box.nodes, box.places(), neighbours, entries.arrays())
         for child in box.children:
             self._eliminate(child, [*above, box], entries, updates, limits)
         slabs.factor(limits)
 
         def pass_up(task: tuple[int, slice, slice]) -> None:
             side, *ranges = task
-            tile = np.empty([each.stop - each.start for each in ranges], np.complex128)
             rows, columns = (slice(box.cut + each.start, box.cut + each.stop) for each in ranges)
-            slabs.subtract_eliminated(side, rows, columns, tile, add=False)
-            self._pass_up(owners, side, ranges[0], ranges[1], tile)
+            self._pass_up(owners, side, ranges[0], ranges[1], slabs.update(side, rows, columns))
 
         share(pass_up, [(side, *tile) for tile in _tiles(len(box.in_parent)) for side in range(slabs.sides)])
-        if slabs.panel is not panel:
+        if working is not panel:
             slabs.move_to(panel)
 
     def _pass_up(
@@ -138,7 +136,7 @@ class LargeBoxes:
             if first < last:
                 slabs, down = self._slabs[owner], places[first - run.start : last - run.start]
                 across = places[max(columns.start, first) - run.start : columns.stop - run.start]
-                add_tile(slabs.panel, slabs.row_starts[side], down, across, tile[first - rows.start :])
+                add_tile(slabs.panel, slabs.layout[side], down, across, tile[first - rows.start :])
 
     def _split(self) -> tuple[list[Branch], list[Branch]]:
         """The boxes that a solve takes one by one, from the root down, and below them enough for every thread."""
@@ -147,7 +145,7 @@ class LargeBoxes:
         return [box for level in top for box in level], self._levels[len(top)]
 
     def _threads_for(self, box: Branch, fields: np.ndarray) -> contextlib.AbstractContextManager[None]:
-        work = self._slabs[box].length * fields[:, 0].size
+        work = len(self._panels[box]) * fields[:, 0].size
         return contextlib.nullcontext() if work >= _WORK_FOR_THREADS else serial_products()
 
     def _forward(self, box: Branch, fields: np.ndarray, rings: list[np.ndarray], transposed: bool) -> np.ndarray:

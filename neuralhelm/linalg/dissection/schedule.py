@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from neuralhelm.linalg.cpu.dissection_tables import BOX, KIND, front_length, padded
+from neuralhelm.linalg.cpu.dissection_tables import BOX, KIND, front_length, padded, panel_length
 from neuralhelm.linalg.dissection.outline import Outline
 from neuralhelm.linalg.dissection.plan import Plan, starts
 
@@ -65,8 +65,7 @@ class Schedule:
         )
         self.fronts = _Slots(outline, self._split, front_length(outline.front_sizes), alone=large_levels > 0)
         self.vectors = _Slots(outline, self._split, padded(outline.front_sizes), alone=large_levels > 0)
-        # Row k of a cut is stored from its diagonal on.
-        self._entries = outline.cut_sizes * outline.front_sizes - outline.cut_sizes * (outline.cut_sizes - 1) // 2
+        self._entries = panel_length(outline.cut_sizes, outline.front_sizes)
         first_small = outline.levels[large_levels].kinds.start
         self._entries[:first_small], self.largest_front = 0, int(outline.front_sizes[first_small:].max())
         self._subtree_entries, self._subtree_boxes = self._entries.copy(), [1]
