@@ -68,7 +68,7 @@ class Pml:
 # the decay. In a volume those 24 nodes would triple the unknowns of a 100^3 model.
 PMLS = {
     2: Pml(nodes=24, decay=30.0, wavelengths=3.6, echo=0.005, finest=1e4, finest_if_thin=1e3),
-    3: Pml(nodes=12, decay=24.0, wavelengths=2.0, echo=0.005, finest=1e3, finest_if_thin=1e2),
+    3: Pml(nodes=12, decay=24.0, wavelengths=2.0, echo=0.005, finest=300, finest_if_thin=100),
 }
 
 
