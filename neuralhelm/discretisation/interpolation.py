@@ -1,155 +1,75 @@
-"""Interpolation between the nodes of a grid, and its transpose."""
+"""Interpolation from a box of nodes to points, and its transpose. Memory does not grow with the points' taps."""
 
+import dataclasses
 import math
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 
-from neuralhelm.discretisation.boundaries import Axes, Axis
-from neuralhelm.discretisation.boxes import Box
+from neuralhelm.discretisation.windows import Window
+from neuralhelm.linalg.dispatch import is_tracked, with_adjoint
+from neuralhelm.linalg.stencil import Shape
 
-# Lagrange interpolation on these nodes around a cell is a sinc in a binomial window. It is exact on a node, and unlike
-# other windows its error vanishes as the grid is refined.
-_TAPS = np.arange(-5, 7)
-_FACTORIALS = np.array([math.factorial(count) for count in range(len(_TAPS) + 1)], float)
-# Beside a Sommerfeld side the window is cut short. A more lopsided one would amplify short waves.
-_MOST_LOPSIDED = 4
-# Points go through in groups with about this many taps, as each has 1,728 in a volume.
-_TAPS_AT_ONCE = 2**17
+# Windows are made for so many points at a time, and multiplied out to about so many taps: a point has up to 1,728.
+_POINTS_AT_ONCE, _TAPS_AT_ONCE = 2**12, 2**16
 
 
-class Window(NamedTuple):
-    """The nodes that each point is interpolated from, and their weights: (point, tap) each."""
+@dataclass(frozen=True, eq=False)
+class Interpolation:
+    """``windows(coordinates)`` gives, for some of the points, one window for each axis of `shape`.
 
-    nodes: np.ndarray
-    weights: np.ndarray
-
-
-def spans(axes: Axes, coordinates: np.ndarray, margin: int) -> tuple[np.ndarray, np.ndarray]:
-    """The starts and stops, (point, axis), of boxes that hold each point's window and `margin` more nodes."""
-    cells, fractions = np.divmod(coordinates, 1)
-    cells, sizes = cells.astype(np.int64) + [axis.ends[0].margin for axis in axes], [axis.size for axis in axes]
-    starts, stops = (
-        cells + (fractions > 0) * tap + step for tap, step in ((_TAPS[0], -margin), (_TAPS[-1], margin + 1))
-    )
-    wraps = ((starts < 0) | (stops > sizes)) & [axis.periodic for axis in axes]
-    # A point on a free surface is off the grid, but keeps a node, so that its zero has a history like any other value.
-    return np.where(wraps, 0, starts.clip(0, np.subtract(sizes, 1))), np.where(wraps, sizes, stops.clip(1, sizes))
-
-
-def windows_in(box: Box, axes: Axes, coordinates: np.ndarray, *, of_sources: bool = False) -> list[Window]:
-    """For each axis, the part of the points' windows that lies in `box`, with nodes counted from its start.
-
-    A source's window is the adjoint of a receiver's, per unit of length.
+    With `owners`, the first axis of `shape` counts fields instead, and each point belongs to the one that is named.
     """
-    windows = []
-    for nodes_of_box, axis, along_axis in zip(box, axes, coordinates.T, strict=True):
-        nodes, weights = _window(axis, along_axis)
-        if of_sources:
-            weights = weights.conj() / (axis.spacing * axis.cell_lengths[nodes])
-        places = (nodes - nodes_of_box.start) % axis.size
-        weights = weights * (places < len(nodes_of_box))
-        # Taps of no weight go to the end, and are dropped where no point needs them. A point on a node has one left.
-        order = np.argsort(weights == 0, axis=1, kind="stable")[:, : max(1, np.count_nonzero(weights, axis=1).max())]
-        places = np.minimum(places, len(nodes_of_box) - 1)
-        windows.append(Window(*(np.take_along_axis(each, order, 1) for each in (places, weights))))
-    return windows
 
+    windows: Callable[[np.ndarray], list[Window]]
+    coordinates: np.ndarray
+    shape: Shape
+    owners: np.ndarray | None = None
+    is_conjugated: bool = False
 
-def linear_windows(axes: Axes, coordinates: np.ndarray) -> list[Window]:
-    """For each axis, the two nodes of the model around each point, and their shares."""
-    nodes = coordinates.astype(np.int64)[..., None] + (0, 1)
-    shares = 1 - abs(nodes - coordinates[..., None])
-    return [Window(nodes[:, dim] % axis.model_size, shares[:, dim]) for dim, axis in enumerate(axes)]
+    def gather(self, fields: torch.Tensor) -> torch.Tensor:
+        """From fields (k, *shape) to their values at the points, (k, point)."""
+        if is_tracked(fields):
+            return with_adjoint(self.gather, self._conjugate.spread, fields)
+        rows, values = fields.flatten(1), fields.new_empty((len(fields), len(self.coordinates)))
+        for points, nodes, weights in self._groups(len(fields)):
+            near = rows.gather(1, nodes.view(1, -1).expand(len(rows), -1)).view(len(rows), *nodes.shape)
+            values[:, points] = near.mul_(weights).sum(2)
+        return values
 
+    def spread(self, strengths: torch.Tensor) -> torch.Tensor:
+        """The transpose of `gather`."""
+        if is_tracked(strengths):
+            return with_adjoint(self.spread, self._conjugate.gather, strengths)
+        rows = strengths.new_zeros((len(strengths), math.prod(self.shape)))
+        for points, nodes, weights in self._groups(len(rows)):
+            shares = (strengths[:, points, None] * weights).flatten(1)
+            rows.scatter_add_(1, nodes.view(1, -1).expand(len(rows), -1), shares)
+        return rows.view(len(rows), *self.shape)
 
-def gather(windows: Sequence[Window], fields: torch.Tensor) -> torch.Tensor:
-    """Interpolate fields, (k, *box), to the points: (k, point)."""
-    rows = fields.flatten(1)
-    groups = _groups(windows, fields.shape[1:], len(fields))
-    return torch.cat([(rows[:, nodes] * weights).sum(2) for _, nodes, weights in groups], 1)
+    @property
+    def _conjugate(self) -> "Interpolation":
+        return dataclasses.replace(self, is_conjugated=not self.is_conjugated)
 
+    def _groups(self, count: int) -> Iterator[tuple[slice, torch.Tensor, torch.Tensor]]:
+        """For `count` fields: some of the points, with their flat nodes and their weights, each (point, tap)."""
+        for start in range(0, len(self.coordinates), _POINTS_AT_ONCE):
+            batch = slice(start, start + _POINTS_AT_ONCE)
+            windows = self.windows(self.coordinates[batch])
+            size, taps = len(windows[0].nodes), math.prod(window.nodes.shape[1] for window in windows)
+            if self.owners is not None:
+                windows.insert(0, Window(self.owners[batch, None], np.ones((size, 1))))
+            step = max(1, _TAPS_AT_ONCE // (taps * max(1, count)))
+            for first in range(0, size, step):
+                stop = min(first + step, size)
+                yield slice(start + first, start + stop), *self._product(windows, slice(first, stop))
 
-def gather_own(windows: Sequence[Window], fields: torch.Tensor, owners: np.ndarray) -> torch.Tensor:
-    """Interpolate to each point only the field that `owners` names: (point,)."""
-    return gather([Window(owners[:, None], np.ones((len(owners), 1))), *windows], fields[None])[0]
-
-
-def spread(windows: Sequence[Window], strengths: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
-    """The transpose of `gather`: from strengths (k, point) to fields (k, *shape)."""
-    rows = strengths.new_zeros((len(strengths), math.prod(shape)))
-    for points, nodes, weights in _groups(windows, shape, len(strengths)):
-        rows.index_add_(1, nodes.flatten(), (strengths[:, points, None] * weights).flatten(1))
-    return rows.view(len(rows), *shape)
-
-
-def spread_apart(windows: Sequence[Window], strengths: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
-    """From strengths (point,) to a field for each point: (point, *shape)."""
-    rows = strengths.new_zeros((len(strengths), math.prod(shape)))
-    for points, nodes, weights in _groups(windows, shape, 1):
-        rows[points].scatter_add_(1, nodes, strengths[points, None] * weights)
-    return rows.view(len(rows), *shape)
-
-
-def _groups(
-    windows: Sequence[Window], shape: Sequence[int], count: int
-) -> Iterator[tuple[slice, torch.Tensor, torch.Tensor]]:
-    """The product of the windows, for `count` fields: some points, their flat nodes and their weights."""
-    taps = math.prod(window.nodes.shape[1] for window in windows)
-    step = max(1, _TAPS_AT_ONCE // (taps * max(1, count)))
-    for first in range(0, max(1, len(windows[0].nodes)), step):
-        points = slice(first, first + step)
+    def _product(self, windows: list[Window], points: slice) -> tuple[torch.Tensor, torch.Tensor]:
         nodes, weights = (torch.from_numpy(each[points]) for each in windows[0])
-        for window, size in zip(windows[1:], shape[1:], strict=True):
+        for window, size in zip(windows[1:], self.shape[1:], strict=True):
             more_nodes, more_weights = (torch.from_numpy(each[points, None]) for each in window)
-            nodes, weights = (
-                (size * nodes[..., None] + more_nodes).flatten(1),
-                (weights[..., None] * more_weights).flatten(1),
-            )
-        yield points, nodes, weights
-
-
-def _window(axis: Axis, coordinates: np.ndarray) -> Window:
-    """Along one axis of the grid, with complex weights."""
-    cells, fractions = np.divmod(coordinates[:, None], 1)
-    cells = cells.astype(np.int64) + axis.ends[0].margin
-    if axis.periodic:
-        periods, nodes = np.divmod(cells + _TAPS, axis.size)
-        used, factors = np.ones(nodes.shape, bool), np.exp(1j * axis.phase * periods)
-    else:
-        used = _usable_taps(axis, cells)
-        nodes, factors = _mirror(axis, cells + _TAPS)
-    return Window(nodes, (_lagrange(fractions, used) * factors).astype(complex))
-
-
-def _lagrange(fractions: np.ndarray, used: np.ndarray) -> np.ndarray:
-    """For each tap that is used, the polynomial that is one there and zero at the other taps in use."""
-    distances, weights = np.where(used, fractions - _TAPS, 1.0), np.ones(used.shape)
-    weights[:, 1:] = distances[:, :-1].cumprod(1)
-    weights[:, :-1] *= distances[:, :0:-1].cumprod(1)[:, ::-1]
-    first = used.argmax(1)[:, None]
-    before, after = np.arange(len(_TAPS)) - first, first + used.sum(1, keepdims=True) - 1 - np.arange(len(_TAPS))
-    return used * weights / (_FACTORIALS[abs(before)] * _FACTORIALS[abs(after)] * (1 - 2 * (after % 2)))
-
-
-def _usable_taps(axis: Axis, cells: np.ndarray) -> np.ndarray:
-    """Nothing is known beyond a Sommerfeld side, nor beyond its mirror image in the opposite wall."""
-    first_open, last_open = (end.kind == "sommerfeld" for end in axis.ends)
-    last = axis.size - 1
-    lowest = 0 if first_open else -last if last_open else -np.inf
-    highest = last if last_open else 2 * last if first_open else np.inf
-    before, after = cells + 1 - lowest, highest - cells
-    return (-np.minimum(before, after + _MOST_LOPSIDED) < _TAPS) & (np.minimum(after, before + _MOST_LOPSIDED) >= _TAPS)
-
-
-def _mirror(axis: Axis, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Fold nodes into the grid, with the sign of their image: even about a rigid wall, odd where the field is zero."""
-    first_odd, last_odd = (int(not end.on_last_node) for end in axis.ends)
-    span = max(axis.size - 1 + first_odd + last_odd, 1)
-    crossings, rest = np.divmod(nodes + first_odd, span)
-    folded = np.where(crossings % 2, span - rest, rest) - first_odd
-    flips = first_odd * (crossings // 2) + last_odd * ((crossings + 1) // 2)
-    inside = folded.clip(0, axis.size - 1)
-    return inside, np.where(flips % 2, -1, 1) * (inside == folded)
+            nodes = (size * nodes[..., None] + more_nodes).flatten(1)
+            weights = (weights[..., None] * more_weights).flatten(1)
+        return nodes.contiguous(), weights.conj_physical() if self.is_conjugated else weights

@@ -43,7 +43,7 @@ def from_pieces(
             result[piece.writes] = result[piece.writes] + value if overlapping else value
         return result
 
-    return _Recomputed.apply(pieces, compute, *inputs) if len(pieces) > 1 and is_tracked(*inputs) else compute()
+    return _Recomputed.apply(pieces, compute, *inputs) if is_tracked(*inputs) else compute()
 
 
 def stand_in_for_pieces(pieces: Sequence[Piece], inputs: Sequence[torch.Tensor | None], shape: Shape) -> torch.Tensor:

@@ -10,18 +10,11 @@ import torch
 from neuralhelm.discretisation.assembly import Discretisation
 from neuralhelm.discretisation.boundaries import Axes
 from neuralhelm.discretisation.boxes import as_slices, cover
-from neuralhelm.discretisation.interpolation import (
-    gather,
-    gather_own,
-    linear_windows,
-    spans,
-    spread,
-    spread_apart,
-    windows_in,
-)
+from neuralhelm.discretisation.interpolation import Interpolation
 from neuralhelm.discretisation.model import Model
 from neuralhelm.discretisation.pieces import Piece, from_pieces
 from neuralhelm.discretisation.weighting import PATCH_NODES, Patch
+from neuralhelm.discretisation.windows import linear_windows, spans, windows_in
 from neuralhelm.support.inputs import Numbers, axes_in_words, read_finite, refuse_gradient
 
 # A position computed in single precision may miss an edge by this share of the model's length.
@@ -66,8 +59,10 @@ class Points:
 
         def record(patch: Patch, points: np.ndarray, values: torch.Tensor, *model: Any) -> torch.Tensor:
             waves = patch.weigh(Model(*model), patch.of_grid.pick(values))
-            windows = windows_in(patch.box, grid.axes, self.coordinates[points])
-            return gather_own(windows, waves, points * len(waves) // count) if own else gather(windows, waves)
+            windows, coordinates = partial(windows_in, patch.box, grid.axes), self.coordinates[points]
+            if not own:
+                return Interpolation(windows, coordinates, waves.shape[1:]).gather(waves)
+            return Interpolation(windows, coordinates, waves.shape, points * len(waves) // count).gather(waves[None])[0]
 
         pieces = [
             Piece(
@@ -90,17 +85,20 @@ class Points:
         count = len(self.coordinates if mixtures is None else mixtures)
         grid.require_planes(count, f"Holding {count} sources")
         strengths = torch.from_numpy(np.ones(count, complex)) if mixtures is None else mixtures
-        if grid.model.density is not None:
-            strengths = strengths / gather(linear_windows(grid.axes, self.coordinates), grid.model.density[None])[0]
+        if (density := grid.model.density) is not None:
+            linear = Interpolation(partial(linear_windows, grid.axes), self.coordinates, density.shape)
+            strengths = strengths / linear.gather(density[None])[0]
 
         def emit(patch: Patch, points: np.ndarray, own: torch.Tensor, *properties: Any) -> torch.Tensor:
-            windows, model = (
-                windows_in(patch.frame, grid.axes, self.coordinates[points], of_sources=True),
-                Model(*properties),
-            )
-            sources = (spread_apart if mixtures is None else spread)(windows, own, tuple(map(len, patch.frame)))
-            density = patch.block.density(model)
-            return patch.weigh(model, sources if density is None else sources * density)
+            windows, shape = partial(windows_in, patch.frame, grid.axes, of_sources=True), tuple(map(len, patch.frame))
+            coordinates, model = self.coordinates[points], Model(*properties)
+            if mixtures is None:
+                apart = Interpolation(windows, coordinates, (len(points), *shape), np.arange(len(points)))
+                sources = apart.spread(own[None])[0]
+            else:
+                sources = Interpolation(windows, coordinates, shape).spread(own)
+            at_nodes = patch.block.density(model)
+            return patch.weigh(model, sources if at_nodes is None else sources * at_nodes)
 
         pieces = []
         for patch, points in self._patches(grid, margin=1):

@@ -257,10 +257,14 @@ class HelmholtzProblem:
         values, single = self._read_fields(incident, "incident", copies=6)
         reference = dataclasses.replace(self._grid, model=self._read_background(background))
         on_grid = self._grid.to_grid(values)
+
+        def source_of_incident(grid: Discretisation) -> torch.Tensor:
+            # In two steps, so that the weights are freed before the matrix is made.
+            solutions = unweighted(on_grid, grid.weights())
+            return grid.matrix().apply(solutions)
+
         # The difference of the two discrete equations, which counts density and loss as well as speed.
-        there, here = (
-            grid.matrix().apply(unweighted(on_grid, grid.weights())) for grid in (reference, self._point_grid)
-        )
+        there, here = map(source_of_incident, (reference, self._point_grid))
         return self._as_columns(there - here, single, incident, background)
 
     def field(self, u: Numbers) -> np.ndarray:
