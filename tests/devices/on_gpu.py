@@ -153,6 +153,22 @@ def test_gradients_stay_on_the_models_device(gpu):
     assert HelmholtzProblem(SPEED, frequency=0.07, **OPTIONS).source(f).device == gpu
 
 
+@pytest.mark.usefixtures("other_defaults")
+def test_a_survey_of_a_volume_and_its_gradient(gpu):
+    volume = SPEED[:6, None, :8] + 0.02 * np.arange(7)[:, None]
+    places = [(1, 2.5, 3), (4.2, 5, 6.5)]
+    survey = {"sources": places, "receivers": places, "frequencies": 0.1, "spacing": 1, "layer_width": 3}
+    here, there = (torch.from_numpy(volume).to(device).requires_grad_() for device in ("cpu", gpu))
+    expected = simulate_survey(here, density=volume, device="cpu", **survey)
+    expected.abs().sum().backward()
+    with using_the_gpu():
+        data = simulate_survey(there, density=volume, **survey)
+        data.abs().sum().backward()
+    assert data.device == there.grad.device == gpu
+    assert distance(data.detach(), expected.detach().numpy()) < 1e-6
+    assert distance(there.grad, here.grad.numpy()) < 1e-6
+
+
 def test_a_survey_is_saved_and_inverted(gpu, tmp_path):
     there = {name: torch.tensor(value, dtype=torch.float64).to(gpu) for name, value in SURVEY.items()}
     with using_the_gpu():

@@ -4,7 +4,14 @@ import torch
 from cylinders import bump, on_pixels, series_data
 from sklearn.exceptions import ConvergenceWarning
 
-from neuralhelm import datasets, full_waveform_inversion, invert_survey, simulate_survey
+from neuralhelm import (
+    Acquisition,
+    datasets,
+    full_waveform_inversion,
+    invert_survey,
+    simulate_scattering,
+    simulate_survey,
+)
 from neuralhelm.scattering import scatterers
 from neuralhelm.scattering.simulation import backgrounds
 
@@ -122,3 +129,27 @@ def test_a_survey_gives_the_speed_and_the_source(estimate, amplitudes):
 def test_a_bad_survey_is_named(options, message):
     with pytest.raises(ValueError, match=message):
         invert_survey(np.ones((2, 6, 12), complex), WATER, **GEOMETRY | options)
+
+
+def test_a_survey_of_a_volume_gives_the_speed():
+    heights = np.linspace(-0.95, 0.95, 30)
+    turns, radii = 2.4 * np.arange(30), np.sqrt(1 - heights**2)
+    antennas = 5 + 5 * np.column_stack([heights, radii * np.sin(turns), radii * np.cos(turns)])
+    geometry = {"sources": antennas[::2], "receivers": antennas, "spacing": 1, "frequencies": 0.18, "verbose": False}
+    geometry |= {"boundary": "sommerfeld"}
+    anomaly = 0.1 * np.exp(-((np.moveaxis(np.indices((11, 11, 11)), 0, 3) - (4.5, 5, 6)) ** 2).sum(3) / 5)
+    speed = invert_survey(simulate_survey(1 + anomaly, **geometry), np.ones(anomaly.shape), max_iter=15, **geometry)
+    assert error(speed - 1, anomaly) < 0.25
+
+
+def test_scattering_says_that_it_is_not_for_volumes(ring, exact):
+    volume = np.zeros((10, 10, 10))
+    for call in (
+        lambda: full_waveform_inversion(exact[0], ring, initial=volume),
+        lambda: simulate_scattering(volume, ring),
+        lambda: Acquisition(grid_size=volume.shape),
+        lambda: Acquisition(extent=(1, 1, 1)),
+        lambda: Acquisition(receiver_positions=[(1, 1, 1)]),
+    ):
+        with pytest.raises(ValueError, match=r"is 2-D.*a volume, use simulate_survey"):
+            call()

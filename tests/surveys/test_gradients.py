@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pytest
 import torch
+from surveys.differences import assert_gradient
 
 from neuralhelm import HelmholtzProblem, NeuralHelmholtzPreconditioner, simulate_survey
 from neuralhelm.solvers.solver import Solver
@@ -12,22 +13,6 @@ from neuralhelm.surveys import survey
 
 SHAPE = (18, 23)
 GEOMETRY = {"sources": [(2.3, 4), (9, 20.5), (16, 1)], "receivers": [(0, 0), (5.5, 22), (17, 9.2)], "spacing": 1}
-
-
-def assert_gradient(function, point, rng):
-    """Along a random direction, for a random real function of the result."""
-    point = torch.tensor(point, requires_grad=True)
-    result = function(point)
-    weights = torch.from_numpy(rng.standard_normal((*result.shape, 2)) @ [1, 1j])
-    direction = torch.from_numpy(rng.standard_normal((*point.shape, 2)) @ [1, 1j * point.is_complex()])
-    direction = 1e-5 * point.detach() * (direction if point.is_complex() else direction.real)
-
-    def value(result):
-        return (torch.as_tensor(result) + weights).abs().square().sum()
-
-    value(result).backward()
-    difference = (value(function(point.detach() + direction)) - value(function(point.detach() - direction))) / 2
-    assert (point.grad.conj() * direction).real.sum().item() == pytest.approx(difference.item(), rel=1e-5)
 
 
 @pytest.mark.parametrize("name", ["speed", "density", "quality", "amplitudes"])
