@@ -23,9 +23,6 @@ def sides(ndim: int) -> tuple[tuple[str, str], ...]:
     return (("top", "bottom"), *[("front", "back")] * (ndim == 3), ("left", "right"))
 
 
-SIDES = sides(2)
-
-
 @dataclass(frozen=True)
 class End:
     """One side of the model.
