@@ -1,4 +1,4 @@
-"""Random systems against a direct solve. The tests run a few; `python tests/stress.py` runs ten thousand."""
+"""Random systems against a direct solve. Tests run a few; `python tests/stress.py` runs ten thousand of each dimension."""
 
 import argparse
 import gc
@@ -10,40 +10,45 @@ import scipy.sparse as sp
 from scipy.sparse.linalg import splu
 
 from neuralhelm import ConvergenceError, HelmholtzProblem, NeuralHelmholtzPreconditioner
+from neuralhelm.discretisation.boundaries import sides
 
 RTOL = 1e-7
 WALLS = ["pml", "sponge", "sommerfeld", "free", "rigid", "periodic"]
 
 
-def random_matrix(rng):
-    shape = np.exp(rng.uniform(0, np.log(60), 2)).astype(int)
+def random_matrix(rng, ndim):
+    longest, widest_layer, textbook = (60, 8, "five-point") if ndim == 2 else (9, 2, "seven-point")
+    # A thin PML in 3-D is refused beyond 100 nodes a wavelength.
+    contrast, finest = (10, 40) if ndim == 2 else (3, 16)
+    shape = np.exp(rng.uniform(0, np.log(longest), ndim)).astype(int)
     speed = (
-        rng.choice([1.0, 1.5, 10])
-        ** [0, rng.random(shape), rng.random(shape) < 0.3, rng.random((shape[0], 1))][rng.integers(4)]
+        rng.choice([1.0, 1.5, contrast])
+        ** [0, rng.random(shape), rng.random(shape) < 0.3, rng.random((shape[0], *[1] * (ndim - 1)))][rng.integers(4)]
     )
     boundary = {}
-    for size, sides in zip(shape, (("top", "bottom"), ("left", "right")), strict=True):
+    for size, pair in zip(shape, sides(ndim), strict=True):
         kinds = rng.choice([kind for kind in WALLS if kind != "free" or size > 2], 2).tolist()
-        boundary |= dict(zip(sides, ["periodic"] * 2 if "periodic" in kinds else kinds, strict=True))
+        boundary |= dict(zip(pair, ["periodic"] * 2 if "periodic" in kinds else kinds, strict=True))
     A = HelmholtzProblem(
         speed * np.ones(shape),
-        frequency=1 / rng.uniform(6, 40),
-        spacing=(1, rng.choice([1, 0.5])),
+        frequency=1 / rng.uniform(6, finest),
+        spacing=(1, *rng.choice([1, 0.5], ndim - 1)),
         density=rng.choice([1.0, 2, 100]) ** rng.random(shape),
         quality=rng.choice([5, 100, np.inf]),
         boundary=boundary,
-        scheme=str(rng.choice(["accurate", "five-point"])),
-        layer_width=int(rng.integers(1, 9)),
+        scheme=str(rng.choice(["accurate", textbook])),
+        layer_width=int(rng.integers(1, widest_layer + 1)),
     ).matrix()
     rows = 10 ** (rng.choice([0, 1, 4]) * rng.uniform(-1, 1, A.shape[0])) * rng.choice([1, -1, 1j, 1e-20, 1e20])
     A = sp.diags_array(rows) @ (A.conj() if rng.random() < 0.5 else A)
     return A.astype(rng.choice(["complex64", "complex128"])).asformat(rng.choice(["csr", "csc", "coo"]))
 
 
-def check(seed):
+def check(seed, ndim):
     """Return whether it was solved. Only a cycle that was insisted on may fail, and it must say so."""
     rng = np.random.default_rng(seed)
-    A, architecture, trans = random_matrix(rng), rng.choice(["auto", "exact", "two-grid"]), rng.choice(["N", "T", "H"])
+    A, architecture = random_matrix(rng, ndim), rng.choice(["auto", "exact", "two-grid"] if ndim == 2 else ["auto"])
+    trans = rng.choice(["N", "T", "H"])
     matrix = {"N": A, "T": A.T, "H": A.conj().T}[trans].astype(complex)
     b = np.ceil(9 * rng.random((2 * A.shape[0], rng.integers(1, 4)))).astype(
         rng.choice(["i2", "f4", ">f8", "c8", "c16"])
@@ -89,7 +94,7 @@ if __name__ == "__main__":
     parser.add_argument("--fits", type=int, default=1000)
     options = parser.parse_args()
     warnings.simplefilter("error")
-    solved = [check(seed) for seed in range(*options.seeds)]
+    solved = [check(seed, ndim) for seed in range(*options.seeds) for ndim in (2, 3)]
     print(
         f"{sum(solved)} solved; in {len(solved) - sum(solved)} the cycle, insisted on, said that it had not converged."
     )

@@ -22,6 +22,7 @@ huge = np.broadcast_to(1.0, (60_000, 60_000))
 jobs = [
     lambda: nh.HelmholtzProblem(huge, frequency=0.1, spacing=1),
     lambda: nh.HelmholtzProblem([[1]], frequency=0.1, spacing=1, layer_width=10**6),
+    lambda: nh.NeuralHelmholtzPreconditioner().fit(nh.HelmholtzProblem(np.ones([60] * 3), frequency=0.1, spacing=1)),
     lambda: nh.NeuralHelmholtzPreconditioner().fit(sp.coo_array((10**10, 10**10))),
     lambda: nh.simulate_survey(huge, sources=(1, 1), receivers=(1, 1), frequencies=0.1, spacing=1),
     lambda: nh.simulate_scattering(huge, nh.Acquisition(grid_size=60_000)),
@@ -40,7 +41,11 @@ print(json.dumps(outcomes))
 
 
 def test_random_systems_match_a_direct_solve():
-    assert np.mean([check(seed) for seed in range(150)]) >= 0.96
+    assert np.mean([check(seed, 2) for seed in range(150)]) >= 0.96
+
+
+def test_random_volumes_match_a_direct_solve():
+    assert all(check(seed, 3) for seed in range(100))
 
 
 @pytest.mark.parametrize("architecture", ["exact", "two-grid"])
@@ -61,4 +66,4 @@ def test_a_new_fit_frees_the_last_at_once(architecture):
 def test_oversized_input_is_refused_under_a_memory_cap():
     done = subprocess.run([sys.executable, "-c", OVERSIZED], capture_output=True, text=True, check=False, timeout=120)
     assert done.returncode == 0, done.stderr
-    assert ["GB are free" in message for message in json.loads(done.stdout)] == [True] * 8
+    assert ["GB are free" in message for message in json.loads(done.stdout)] == [True] * 9

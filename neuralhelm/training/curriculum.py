@@ -38,7 +38,7 @@ def _diagonal(values: np.ndarray) -> sp.dia_array:
     return sp.diags_array(values.ravel())
 
 
-def random_matrix(rng: np.random.Generator, media: Sampler) -> tuple[sp.csr_array, tuple[int, int]]:
+def random_matrix(rng: np.random.Generator, media: Sampler) -> tuple[sp.csr_array, tuple[int, ...]]:
     """A matrix and its grid shape."""
     points = _log_uniform(rng, *_pick(rng, {(6, 26): 6, (12, 13.5): 2, (6, 7): 1.6, (26, 60): 1.2, (60, 1000): 0.4}))
     side = int(np.clip(11 * points, 90, 150))
