@@ -1,6 +1,8 @@
 import contextlib
+import gc
 import itertools
 import tracemalloc
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -327,3 +329,18 @@ def test_rows_may_be_scaled_as_they_are_read(form, symmetric):
     assert residual(stencil, factors.solve(b, transposed=True), b, transposed=True) < 1e-10
     with pytest.raises(ValueError, match=r"row_factors must have the shape \(7, 8, 9\)"):
         Dissection(unscaled, symmetric=symmetric, row_factors=row_factors[0])
+
+
+def test_factors_are_freed_without_the_garbage_collector(form):
+    rng = np.random.default_rng(0)
+    stencil, b = random_stencil(rng, (30, 30)), noise(rng, 2, 30, 30)
+    Dissection(stencil, symmetric=False).solve(b)  # Compiling leaves cycles of its own.
+    gc.disable()
+    try:
+        factors = Dissection(stencil, symmetric=False)
+        factors.solve(b)
+        step = weakref.ref(factors._steps[0])
+        del factors
+        assert step() is None
+    finally:
+        gc.enable()

@@ -71,27 +71,17 @@ class LargeBoxes:
 
     def forward(self, x: torch.Tensor, rings: None, transposed: bool) -> None:
         fields, (top, shared) = x.numpy(), self._split()
-
-        def from_the_leaves(box: Branch) -> np.ndarray:
-            return self._forward(box, fields, list(map(from_the_leaves, box.children)), transposed)
-
-        done = dict(zip(shared, share(from_the_leaves, shared), strict=True))
+        done = dict(zip(shared, share(lambda box: self._forward_all(box, fields, transposed), shared), strict=True))
         for box in reversed(top):
             with self._threads_for(box, fields):
                 done[box] = self._forward(box, fields, [done.pop(child) for child in box.children], transposed)
 
     def backward(self, x: torch.Tensor, rings: None, transposed: bool) -> None:
         fields, (top, shared) = x.numpy(), self._split()
-
-        def to_the_leaves(box: Branch) -> None:
-            self._backward(box, fields, transposed)
-            for child in box.children:
-                to_the_leaves(child)
-
         for box in top:
             with self._threads_for(box, fields):
                 self._backward(box, fields, transposed)
-        share(to_the_leaves, shared)
+        share(lambda box: self._backward_all(box, fields, transposed), shared)
 
     def _small_updates(self, entries: Entries, limits: PivotLimits) -> Iterator[np.ndarray]:
         """The Schur complement of each small box in turn, made a few at a time."""
@@ -147,6 +137,15 @@ class LargeBoxes:
     def _threads_for(self, box: Branch, fields: np.ndarray) -> contextlib.AbstractContextManager[None]:
         work = len(self._panels[box]) * fields[:, 0].size
         return contextlib.nullcontext() if work >= _WORK_FOR_THREADS else serial_products()
+
+    def _forward_all(self, box: Branch, fields: np.ndarray, transposed: bool) -> np.ndarray:
+        rings = [self._forward_all(child, fields, transposed) for child in box.children]
+        return self._forward(box, fields, rings, transposed)
+
+    def _backward_all(self, box: Branch, fields: np.ndarray, transposed: bool) -> None:
+        self._backward(box, fields, transposed)
+        for child in box.children:
+            self._backward_all(child, fields, transposed)
 
     def _forward(self, box: Branch, fields: np.ndarray, rings: list[np.ndarray], transposed: bool) -> np.ndarray:
         """Reduce the fields on a box's cut, and return what that adds to its ring, as (field, place)."""

@@ -44,7 +44,7 @@ def serial_products() -> Iterator[None]:
     torch.get_num_threads()  # A thread's first call sets its limit, which would undo ours.
     with contextlib.ExitStack() as stack:
         for library in _openmp():
-            stack.callback(library.set_num_threads, library.num_threads)
+            stack.callback(library.set_num_threads, library.get_num_threads())
             library.set_num_threads(1)
         # Once an application has set torch's threads, MKL ignores OpenMP's limit.
         if limit_mkl := _mkl_limit():
