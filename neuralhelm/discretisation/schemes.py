@@ -24,6 +24,9 @@ from neuralhelm.linalg.stencil import Offset, compact_offsets, cross_offsets
 from neuralhelm.support.inputs import require_choice
 
 _TAYLOR_TERMS = 6
+# In a cell that is this many times longer than its other two sides, the term of all three axes outgrows the rest. It
+# is held there, as it corrects little and its rounding errors would drown them.
+_LONGEST_CELL = 10
 
 Dims = tuple[int, ...]
 
@@ -124,8 +127,11 @@ class Accurate(Scheme):
     min_points_per_wavelength = 4
 
     def matrix(self, k_squared: torch.Tensor) -> Terms:
-        products = self._for_each_set(lambda sides: _evaluate(_term, k_squared, *sides, unit=max(sides) ** -2))
-        return Terms({(): -k_squared, **products}, _evaluate(_inverse_gain, k_squared, *self.spacing))
+        def term(sides: tuple[float, ...]) -> torch.Tensor:
+            share = min(1, _LONGEST_CELL * sides[1] / sides[2]) ** 2 if len(sides) == 3 else 1
+            return _evaluate(_term, k_squared, *sides, unit=share * sides[-1] ** -2)
+
+        return Terms({(): -k_squared, **self._for_each_set(term)}, _evaluate(_inverse_gain, k_squared, *self.spacing))
 
     def weights(self, k_squared: torch.Tensor) -> Terms:
         scale = _evaluate(_inverse_gain, k_squared, *self.spacing)
@@ -140,7 +146,7 @@ class Accurate(Scheme):
         return kh
 
     def _for_each_set(self, term: Callable[[tuple[float, ...]], torch.Tensor]) -> dict[Dims, torch.Tensor]:
-        """Sets of axes with the same spacings share one term."""
+        """`term` takes the spacings of a set in ascending order. Sets with the same spacings share its result."""
         sides = {dims: tuple(sorted(self.spacing[dim] for dim in dims)) for dims in _sets_of_axes(len(self.spacing))}
         terms = {each: term(each) for each in set(sides.values())}
         return {dims: terms[each] for dims, each in sides.items()}

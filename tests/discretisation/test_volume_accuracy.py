@@ -115,3 +115,11 @@ def test_a_medium_that_is_uniform_along_y_gives_the_field_of_its_section():
     volume = HelmholtzProblem(speeds, density=densities, boundary=boundary, **options)
     expected = plane.field(solve(plane, plane.source(f)))
     assert relative_error(volume.field(solve(volume, volume.source(sources))), expected[:, None]) < 2e-3
+
+
+def test_cells_like_needles_lose_no_digits():
+    boundary = {side: "periodic" for dim, _, side in SIDES if dim}
+    problem, f = uniform((30, 3, 3), spacing=(0.1, 1e-5, 1e-5), boundary=boundary), np.zeros((30, 3, 3))
+    f[0] = 10
+    wave = problem.field(np.linalg.solve(problem.matrix().toarray(), problem.source(f)))[5:25, 0, 0]
+    np.testing.assert_allclose(wave, 0.5j / K * np.exp(0.1j * K * np.arange(5, 25)), rtol=1e-3)
