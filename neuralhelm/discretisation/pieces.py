@@ -57,7 +57,10 @@ class _Recomputed(torch.autograd.Function):
         context: Any, pieces: Sequence[Piece], compute: Callable[[], torch.Tensor], *inputs: torch.Tensor | None
     ) -> torch.Tensor:
         context.pieces = pieces
-        context.save_for_backward(*inputs)
+        # Autograd refuses a model that was made in inference mode, even as a constant.
+        context.save_for_backward(
+            *(each.clone() if each is not None and each.is_inference() else each for each in inputs)
+        )
         return compute()
 
     @staticmethod

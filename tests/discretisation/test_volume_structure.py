@@ -210,3 +210,11 @@ def test_bad_arguments_are_named(shape, options, error, message):
 def test_bad_sources_are_named(positions, weights, message):
     with pytest.raises(ValueError, match=message):
         uniform(SHAPE, boundary={"front": "free"}).point_source(positions, weights=weights)
+
+
+def test_a_problem_made_in_inference_mode_still_follows_its_weights():
+    with torch.inference_mode():
+        problem = rough_problem()
+    weights = torch.ones(1, dtype=torch.float64, requires_grad=True)
+    (slope,) = torch.autograd.grad(problem.point_source([SPACING], weights=weights).real.sum(), weights)
+    assert slope.item() == pytest.approx(problem.point_source(SPACING).real.sum())
