@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from neuralhelm.discretisation.windows import Window
+from neuralhelm.discretisation.windows import Window, product_of
 from neuralhelm.linalg.dispatch import is_tracked, with_adjoint
 from neuralhelm.linalg.stencil import Shape
 
@@ -64,12 +64,5 @@ class Interpolation:
             step = max(1, _TAPS_AT_ONCE // (taps * max(1, count)))
             for first in range(0, size, step):
                 stop = min(first + step, size)
-                yield slice(start + first, start + stop), *self._product(windows, slice(first, stop))
-
-    def _product(self, windows: list[Window], points: slice) -> tuple[torch.Tensor, torch.Tensor]:
-        nodes, weights = (torch.from_numpy(each[points]) for each in windows[0])
-        for window, size in zip(windows[1:], self.shape[1:], strict=True):
-            more_nodes, more_weights = (torch.from_numpy(each[points, None]) for each in window)
-            nodes = (size * nodes[..., None] + more_nodes).flatten(1)
-            weights = (weights[..., None] * more_weights).flatten(1)
-        return nodes.contiguous(), weights.conj_physical() if self.is_conjugated else weights
+                nodes, weights = product_of([window.of(slice(first, stop)) for window in windows], self.shape)
+                yield slice(start + first, start + stop), nodes, weights.conj() if self.is_conjugated else weights

@@ -15,7 +15,7 @@ Index = tuple[Any, ...]
 class Piece(NamedTuple):
     """``result[writes] = compute(*parts)``, where each part is an input at its index in `reads`.
 
-    An index must name no entry twice.
+    An index in `reads` must name no entry twice.
     """
 
     compute: Callable[..., torch.Tensor]
@@ -32,7 +32,8 @@ def from_pieces(
     """A complex result, zero where no piece writes, which autograd can follow to the `inputs`.
 
     Left to itself, autograd would keep the temporaries of every piece, and make a whole gradient for each. Here the
-    backward pass computes each piece again instead. Pieces that are `overlapping` are added.
+    backward pass computes each piece again instead. Pieces that are `overlapping` are added, and write to an index
+    that is all tensors.
     """
 
     def compute() -> torch.Tensor:
@@ -40,7 +41,10 @@ def from_pieces(
         result = torch.from_numpy(np.zeros(shape, complex))
         for piece in pieces:
             value = piece.compute(*piece.parts(inputs))
-            result[piece.writes] = result[piece.writes] + value if overlapping else value
+            if overlapping:
+                result.index_put_(piece.writes, value, accumulate=True)
+            else:
+                result[piece.writes] = value
         return result
 
     return _Recomputed.apply(pieces, compute, *inputs) if is_tracked(*inputs) else compute()

@@ -1,5 +1,6 @@
 """Sources and receivers at any position in the model."""
 
+import math
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -10,6 +11,7 @@ import torch
 from neuralhelm.discretisation.assembly import Discretisation
 from neuralhelm.discretisation.boundaries import Axes
 from neuralhelm.discretisation.boxes import as_slices, cover
+from neuralhelm.discretisation.footprints import footprint_pieces
 from neuralhelm.discretisation.interpolation import Interpolation
 from neuralhelm.discretisation.model import Model
 from neuralhelm.discretisation.pieces import Piece, from_pieces
@@ -64,11 +66,12 @@ class Points:
                 return Interpolation(windows, coordinates, waves.shape[1:]).gather(waves)
             return Interpolation(windows, coordinates, waves.shape, points * len(waves) // count).gather(waves[None])[0]
 
+        each_solution = () if own else (torch.from_numpy(np.arange(len(solutions))[:, None]),)
         pieces = [
             Piece(
                 partial(record, patch, points),
                 ((..., *patch.of_grid.region), *patch.model_reads),
-                (..., torch.from_numpy(points)),
+                (*each_solution, torch.from_numpy(points)),
             )
             for patch, points in self._patches(grid, margin=0)
         ]
@@ -88,24 +91,27 @@ class Points:
         if (density := grid.model.density) is not None:
             linear = Interpolation(partial(linear_windows, grid.axes), self.coordinates, density.shape)
             strengths = strengths / linear.gather(density[None])[0]
+        patches, inputs = self._patches(grid, margin=1), (strengths, *grid.model.properties)
+        if mixtures is None:
+            pieces = [each for patch, near in patches for each in footprint_pieces(grid, patch, self.coordinates, near)]
+            rows = from_pieces(pieces, inputs, (count, math.prod(grid.grid_shape)), overlapping=True)
+            return rows.view(count, *grid.grid_shape)
 
         def emit(patch: Patch, points: np.ndarray, own: torch.Tensor, *properties: Any) -> torch.Tensor:
-            windows, shape = partial(windows_in, patch.frame, grid.axes, of_sources=True), tuple(map(len, patch.frame))
-            coordinates, model = self.coordinates[points], Model(*properties)
-            if mixtures is None:
-                apart = Interpolation(windows, coordinates, (len(points), *shape), np.arange(len(points)))
-                sources = apart.spread(own[None])[0]
-            else:
-                sources = Interpolation(windows, coordinates, shape).spread(own)
+            windows, model = partial(windows_in, patch.frame, grid.axes, of_sources=True), Model(*properties)
+            sources = Interpolation(windows, self.coordinates[points], tuple(map(len, patch.frame))).spread(own)
             at_nodes = patch.block.density(model)
             return patch.weigh(model, sources if at_nodes is None else sources * at_nodes)
 
-        pieces = []
-        for patch, points in self._patches(grid, margin=1):
-            chosen = torch.from_numpy(points)
-            writes = (chosen if mixtures is None else slice(None), *as_slices(patch.box))
-            pieces.append(Piece(partial(emit, patch, points), ((..., chosen), *patch.model_reads), writes))
-        return from_pieces(pieces, (strengths, *grid.model.properties), (count, *grid.grid_shape))
+        pieces = [
+            Piece(
+                partial(emit, patch, points),
+                ((..., torch.from_numpy(points)), *patch.model_reads),
+                (..., *as_slices(patch.box)),
+            )
+            for patch, points in patches
+        ]
+        return from_pieces(pieces, inputs, (count, *grid.grid_shape))
 
     def refuse_free_surfaces(self, axes: Axes, name: str = "positions", role: str = "source") -> None:
         consequence = {"source": "a source sends out nothing", "receiver": "a receiver records nothing"}[role]

@@ -4,9 +4,11 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
 from neuralhelm.discretisation.boundaries import Axes, Axis
 from neuralhelm.discretisation.boxes import Box
+from neuralhelm.linalg.stencil import Shape
 
 # Lagrange interpolation on these nodes around a cell is a sinc in a binomial window. It is exact on a node, and unlike
 # other windows its error vanishes as the grid is refined.
@@ -22,6 +24,19 @@ class Window(NamedTuple):
     nodes: np.ndarray
     weights: np.ndarray
 
+    def of(self, points: slice) -> "Window":
+        return Window(self.nodes[points], self.weights[points])
+
+
+def product_of(windows: list[Window], shape: Shape) -> tuple[torch.Tensor, torch.Tensor]:
+    """From a window for each axis of `shape` to flat nodes and their weights, each (point, tap)."""
+    nodes, weights = map(torch.from_numpy, windows[0])
+    for window, size in zip(windows[1:], shape[1:], strict=True):
+        more_nodes, more_weights = (torch.from_numpy(each[:, None]) for each in window)
+        nodes = (size * nodes[..., None] + more_nodes).flatten(1)
+        weights = (weights[..., None] * more_weights).flatten(1)
+    return nodes, weights
+
 
 def spans(axes: Axes, coordinates: np.ndarray, margin: int) -> tuple[np.ndarray, np.ndarray]:
     """The starts and stops, (point, axis), of boxes that hold each point's window and `margin` more nodes."""
@@ -36,15 +51,10 @@ def spans(axes: Axes, coordinates: np.ndarray, margin: int) -> tuple[np.ndarray,
 
 
 def windows_in(box: Box, axes: Axes, coordinates: np.ndarray, *, of_sources: bool = False) -> list[Window]:
-    """For each axis, the part of the points' windows that lies in `box`, with nodes counted from its start.
-
-    A source's window is the adjoint of a receiver's, per unit of length.
-    """
+    """For each axis, the part of the points' windows that lies in `box`, with nodes counted from its start."""
     windows = []
     for nodes_of_box, axis, along_axis in zip(box, axes, coordinates.T, strict=True):
-        nodes, weights = _window(axis, along_axis)
-        if of_sources:
-            weights = weights.conj() / (axis.spacing * axis.cell_lengths[nodes])
+        nodes, weights = (_source_window if of_sources else _window)(axis, along_axis)
         places = (nodes - nodes_of_box.start) % axis.size
         weights = weights * (places < len(nodes_of_box))
         # Taps of no weight go to the end, and are dropped where no point needs them. A point on a node has one left.
@@ -54,11 +64,27 @@ def windows_in(box: Box, axes: Axes, coordinates: np.ndarray, *, of_sources: boo
     return windows
 
 
+def footprint_window(axis: Axis, coordinates: np.ndarray) -> Window:
+    """A source's window on consecutive nodes, which wrap around the axis, with a zero at each end."""
+    nodes, weights = _source_window(axis, coordinates)
+    first = coordinates.astype(np.int64)[:, None] + axis.ends[0].margin + _TAPS[0]
+    places = 1 + np.minimum((nodes - first) % axis.size, len(_TAPS) - 1)
+    in_order = np.zeros((len(nodes), len(_TAPS) + 2), complex)
+    np.add.at(in_order, (np.arange(len(nodes))[:, None], places), weights)
+    return Window((first - 1 + np.arange(len(_TAPS) + 2)) % axis.size, in_order)
+
+
 def linear_windows(axes: Axes, coordinates: np.ndarray) -> list[Window]:
     """For each axis, the two nodes of the model around each point, and their shares."""
     nodes = coordinates.astype(np.int64)[..., None] + (0, 1)
     shares = 1 - abs(nodes - coordinates[..., None])
     return [Window(nodes[:, dim] % axis.model_size, shares[:, dim]) for dim, axis in enumerate(axes)]
+
+
+def _source_window(axis: Axis, coordinates: np.ndarray) -> Window:
+    """The adjoint of a receiver's, per unit of length."""
+    nodes, weights = _window(axis, coordinates)
+    return Window(nodes, weights.conj() / (axis.spacing * axis.cell_lengths[nodes]))
 
 
 def _window(axis: Axis, coordinates: np.ndarray) -> Window:
