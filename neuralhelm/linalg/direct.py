@@ -26,8 +26,12 @@ class GridInverse:
 
     def __init__(self, matrix: Stencil, device: torch.device) -> None:
         balanced = balance(matrix, self.dtype, device)
-        self._scaling = balanced.scaling
-        self._factors = Dissection(balanced.stencil, symmetric=balanced.symmetric)
+        self._scaling, symmetric = balanced.scaling, balanced.symmetric
+        if balanced.free is None and device.type == "cpu":
+            del balanced  # The scaled copy would add to the peak.
+            self._factors = Dissection(matrix, symmetric=symmetric, row_factors=self._scaling.before.diagonal)
+        else:
+            self._factors = Dissection(balanced.stencil, symmetric=symmetric)
 
     def apply(self, fields: torch.Tensor, transposed: bool = False) -> torch.Tensor:
         return self._scaling.invert(self._factors.solve, fields, transposed)

@@ -28,6 +28,8 @@ _SMALL, _NARROW = 200 * 200, 128
 _QUICKER_ON_CPU = 300 * 300
 # Right-hand sides are worked on in groups of about this many numbers, so memory does not grow with their count.
 _NUMBERS_AT_ONCE = 2**22
+# A volume's large fronts go through matrix products, which gain from wider blocks than the kernels take.
+_BLOCK_IN_A_VOLUME = 32
 # For each unknown: what a solve with factors holds for one right-hand side, and what its result takes.
 _WORKING_BYTES, _RESULT_BYTES = 140, 16
 
@@ -98,14 +100,16 @@ def choose_device(device: Any, matrix: Stencil | SparseMatrix) -> Any:
     return "cpu" if device == "auto" and max(size, cut**2) <= _QUICKER_ON_CPU else device
 
 
-def choose_group_size(kind: Kind, size: int, workload: Workload) -> int:
+def choose_group_size(kind: Kind, shape: Shape, workload: Workload) -> int:
     """Factors are read once for a whole block of right-hand sides, so they get one if there is room for it."""
+    size = math.prod(shape)
     fitting = max(1, _NUMBERS_AT_ONCE // size)
     if kind is not Kind.DISSECTION or workload.sources == 1:
         return fitting
-    if fitting >= LANES:
-        return fitting - fitting % LANES
-    return LANES if _bytes_to_solve(size, LANES, workload.results_held) < available_bytes() else fitting
+    for block in (_BLOCK_IN_A_VOLUME, LANES) if len(shape) == 3 else (LANES,):
+        if fitting >= block or _bytes_to_solve(size, block, workload.results_held) < available_bytes():
+            return max(block, fitting - fitting % block)
+    return fitting
 
 
 def require_room_to_solve(problem: HelmholtzProblem) -> None:

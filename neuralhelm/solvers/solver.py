@@ -97,7 +97,7 @@ class Solver:
 
     def group_size(self, workload: Workload) -> int:
         """How many right-hand sides to give `solve` at once."""
-        return choose_group_size(self.kind, self.system.size, workload)
+        return choose_group_size(self.kind, self.system.matrix.grid_shape, workload)
 
     def solve(
         self,
