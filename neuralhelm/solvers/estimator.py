@@ -293,8 +293,8 @@ class NeuralHelmholtzPreconditioner(BaseEstimator):
             if given is None
             else sources.as_fields(given)
         )
-        # Assembled afresh, so that each solve can have a backward pass of its own.
-        matrix = followed.matrix() if followed else None
+        # Made afresh, so that each solve can have a backward pass of its own.
+        matrix = followed.matrix_for_gradients() if followed else None
         x = solve_differentiably(solve, matrix, _turned(fields, trans), transposed=trans != "N")
         return sources.as_given(_turned(x, trans))
 

@@ -73,7 +73,7 @@ def random_matrix(rng: np.random.Generator, media: Sampler) -> tuple[sp.csr_arra
 
 def _own_problem(
     rng: np.random.Generator, speed: np.ndarray, points: float, density: np.ndarray, loss: float, height: float
-) -> tuple[sp.csr_array, tuple[int, int]]:
+) -> tuple[sp.csr_array, tuple[int, ...]]:
     boundary: dict[str, Any] = {"top": _pick(rng, {"pml": 5, "free": 2, "rigid": 1, "sommerfeld": 0.5})}
     if rng.random() < 0.15:
         boundary["left"] = boundary["right"] = _pick(rng, {"periodic": 1, "rigid": 0.5, "sommerfeld": 0.5})
