@@ -16,6 +16,7 @@ from neuralhelm.support.memory import CPU, empty, require_memory
 
 _SYMMETRIC_BELOW = {torch.complex64: 1e-5, torch.complex128: 1e-11}
 _DECOUPLED_BELOW = {torch.complex64: 1e-4, torch.complex128: 1e-15}
+_WORTH_SHARING = 2**17
 HELD_DIAGONAL = 1.0
 
 
@@ -106,7 +107,8 @@ def _candidate_factors(
         dict(zip(matrix.offsets, as_rows(matrix.coefficients), strict=True)),
         np.zeros(free.shape, complex),
     )
-    ways = [tuple(sign * unit) for unit in np.eye(matrix.ndim, dtype=int) for sign in (-1, 1)]
+    axes = range(matrix.ndim)
+    ways = [tuple(sign * (each == axis) for each in axes) for axis in axes for sign in (-1, 1)]
     yield _propagated([planes.get(way, nothing) for way in ways], free, matrix.grid_shape), symmetric_below
     if approximately:
         # Summed across the link, the terms of the other axes cancel, however they were averaged.
@@ -119,10 +121,11 @@ def _candidate_factors(
 def _propagated(links: list[np.ndarray], free: np.ndarray, shape: Shape) -> np.ndarray:
     """Factors that make the links of a spanning tree the same both ways. `links` go back and forth along each axis."""
     (*across, left, right), middle = links, shape[-1] // 2
-    rows = np.arange(len(free)).reshape(shape[:-1])
-    middle_row, padded = int(rows[tuple(size // 2 for size in rows.shape)]), np.pad(rows, 1, constant_values=-1)
-    inner = (slice(1, -1),) * rows.ndim
-    beside = np.stack([np.roll(padded, step, axis)[inner].ravel() for axis in range(rows.ndim) for step in (1, -1)], 1)
+    rows, beside = np.arange(len(free)).reshape(shape[:-1]), np.full((*shape[:-1], len(across)), -1)
+    for axis in range(rows.ndim):
+        earlier, later = ((slice(None),) * axis + (part,) for part in (slice(-1), slice(1, None)))
+        beside[later][..., 2 * axis], beside[earlier][..., 2 * axis + 1] = rows[earlier], rows[later]
+    middle_row, beside = int(rows[tuple(size // 2 for size in rows.shape)]), beside.reshape(len(free), -1)
 
     def along_any_tree(columns: slice) -> np.ndarray:
         *between, back, forth, is_free = (np.ascontiguousarray(each[:, columns]) for each in (*links, free))
@@ -131,7 +134,8 @@ def _propagated(links: list[np.ndarray], free: np.ndarray, shape: Shape) -> np.n
         return factors
 
     # Without obstacles the tree is a comb, whose rows threads can share.
-    if free.all() and all(link[ends >= 0, middle].all() for link, ends in zip(across, beside.T, strict=True)):
+    has_spine = (link[ends >= 0, middle].all() for link, ends in zip(across, beside.T, strict=True))
+    if free.size > _WORTH_SHARING and free.all() and all(has_spine):
         factors, spine = empty(free.shape, torch.complex128).numpy(), along_any_tree(slice(middle, middle + 1)).ravel()
         if all(in_parallel(kernels.propagate_along_rows, len(free), left, right, free, spine, factors, work=free.size)):
             return factors

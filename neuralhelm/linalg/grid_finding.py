@@ -1,5 +1,6 @@
 """Finding the grid behind a sparse matrix."""
 
+import itertools
 import math
 from collections.abc import Iterable
 
@@ -12,7 +13,9 @@ from neuralhelm.linalg.cpu.runtime import in_parallel
 from neuralhelm.linalg.stencil import Offset, Shape, Stencil, as_rows, shape_in_words
 from neuralhelm.support.memory import empty, require_memory
 
-_SAMPLED_NODES = 5000
+_SAMPLED_NODES, _FEWEST_SAMPLED = 5000, 1000
+# The offset of each of the kernels' slots, in ascending order.
+_WINDOW = list(itertools.product(range(-kernels.MAX_REACH, kernels.MAX_REACH + 1), repeat=3))
 
 
 def read_stencil(
@@ -32,7 +35,7 @@ def read_stencil(
             offsets = _offsets(used, len(shape))
             require_memory(16 * len(offsets) * size, f"Reading a matrix on a {shape_in_words(shape)} grid")
             stencil = Stencil(offsets, empty((len(offsets), *shape), torch.complex128))
-            targets = np.pad(stencil.offset_array, ((0, 0), (3 - len(shape), 0))), as_rows(stencil.coefficients)
+            targets = np.array([(0, *offset)[-3:] for offset in offsets], np.intp), as_rows(stencil.coefficients)
             arguments = _as_volume(shape), *arrays, factor, *targets
             if all(in_parallel(kernels.fill_planes, size // shape[-1], *arguments, work=matrix.nnz)):
                 return stencil
@@ -41,7 +44,7 @@ def read_stencil(
 
 def _sampling_step(size: int) -> int:
     """One that shares no factor with the size visits all columns of the grid alike, its edges too."""
-    step = max(1, size // _SAMPLED_NODES)
+    step = max(1, size // _SAMPLED_NODES, min(size // _FEWEST_SAMPLED, 4))
     while math.gcd(step, size) > 1:
         step += 1
     return step
@@ -52,24 +55,25 @@ def _as_volume(shape: Shape) -> Shape:
 
 
 def _offsets(used: np.ndarray, dimensions: int) -> tuple[Offset, ...]:
-    places = np.argwhere(used[: kernels.TOO_FAR].reshape(3 * [kernels.SPAN]))[:, -dimensions:] - kernels.MAX_REACH
-    return tuple(sorted({(0,) * dimensions, *map(tuple, places.tolist())}))
+    found = (_WINDOW[slot][-dimensions:] for slot in np.flatnonzero(used).tolist())
+    return tuple(sorted({(0,) * dimensions, *found}))
 
 
 def _likely_shapes(size: int, arrays: tuple[np.ndarray, ...]) -> list[Shape]:
     """The best few grids for a sample of the rows."""
     trials, step = np.arange(1, math.isqrt(size) + 1), _sampling_step(size)
-    divisors = np.union1d(low := trials[size % trials == 0], size // low)
+    low = trials[size % trials == 0].tolist()
+    divisors = sorted({*low, *(size // each for each in low)})
 
     def ranked(shapes: Iterable[Shape]) -> list[tuple[Shape, tuple[Offset, ...]]]:
         samples = ((shape, kernels.find_slots(step, _as_volume(shape), *arrays)) for shape in shapes)
         fitting = [(shape, _offsets(used, len(shape))) for shape, used in samples if not used[kernels.TOO_FAR]]
         return sorted(fitting, key=lambda each: (_spread(each[1]), len(each[1]), min(each[0]), each[0]))[:3]
 
-    flat = ranked((ny, size // ny) for ny in divisors.tolist())
+    flat = ranked((ny, size // ny) for ny in divisors)
     if flat and np.abs(flat[0][1]).max() <= 1:
         return [shape for shape, _ in flat]
-    proper = divisors[1:-1]
+    proper = np.array(divisors[1:-1], int)
     nz, nx = (
         proper[each].tolist()
         for each in np.nonzero((size // proper[:, None] % proper == 0) & (proper[:, None] < size // proper))
@@ -82,7 +86,7 @@ def _likely_shapes(size: int, arrays: tuple[np.ndarray, ...]) -> list[Shape]:
 
 
 def _spread(offsets: tuple[Offset, ...]) -> int:
-    return int(np.square(offsets).sum())
+    return sum(step * step for offset in offsets for step in offset)
 
 
 def _is_better(solid: tuple[Offset, ...], flat: tuple[Offset, ...]) -> bool:

@@ -44,7 +44,9 @@ def test_two_nodes_make_an_axis(convention, shape):
 
 
 @pytest.mark.parametrize("convention", CONVENTIONS)
-def test_any_row_scaling_is_undone_and_solved(rng, convention):
+@pytest.mark.parametrize("worth_sharing", [0, np.inf], ids=["by rows", "by any tree"])
+def test_any_row_scaling_is_undone_and_solved(rng, convention, worth_sharing, monkeypatch):
+    monkeypatch.setattr("neuralhelm.linalg.balancing._WORTH_SHARING", worth_sharing)
     A = volume(convention, (9, 11, 10))
     A = sp.diags_array(noise(rng, 990) * 10 ** rng.uniform(-1, 1, 990)) @ A
     assert balance(read_stencil(A), torch.complex128, CPU).symmetric
