@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse
@@ -16,6 +17,14 @@ from neuralhelm.support.memory import empty, require_memory
 _SAMPLED_NODES, _FEWEST_SAMPLED = 5000, 1000
 # The offset of each of the kernels' slots, in ascending order.
 _WINDOW = list(itertools.product(range(-kernels.MAX_REACH, kernels.MAX_REACH + 1), repeat=3))
+
+
+class _Reading(NamedTuple):
+    """A matrix on one grid. `has_carry` says that some offset is used only around an edge."""
+
+    shape: Shape
+    offsets: tuple[Offset, ...]
+    has_carry: bool
 
 
 def read_stencil(
@@ -65,31 +74,41 @@ def _likely_shapes(size: int, arrays: tuple[np.ndarray, ...]) -> list[Shape]:
     low = trials[size % trials == 0].tolist()
     divisors = sorted({*low, *(size // each for each in low)})
 
-    def ranked(shapes: Iterable[Shape]) -> list[tuple[Shape, tuple[Offset, ...]]]:
+    def ranked(shapes: Iterable[Shape]) -> list[_Reading]:
         samples = ((shape, kernels.find_slots(step, _as_volume(shape), *arrays)) for shape in shapes)
-        fitting = [(shape, _offsets(used, len(shape))) for shape, used in samples if not used[kernels.TOO_FAR]]
-        return sorted(fitting, key=lambda each: (_spread(each[1]), len(each[1]), min(each[0]), each[0]))[:3]
+        fitting = [
+            _Reading(shape, _offsets(used, len(shape)), kernels.WRAPPED in used.tobytes())
+            for shape, used in samples
+            if not used[kernels.TOO_FAR]
+        ]
+        return sorted(fitting, key=lambda each: (_spread(each.offsets), len(each.offsets), min(each.shape), each.shape))
 
-    flat = ranked((ny, size // ny) for ny in divisors)
-    if flat and np.abs(flat[0][1]).max() <= 1:
-        return [shape for shape, _ in flat]
+    flat = ranked((ny, size // ny) for ny in divisors)[:3]
+    if flat and np.abs(flat[0].offsets).max() <= 1:
+        return [each.shape for each in flat]
     proper = np.array(divisors[1:-1], int)
-    nz, nx = (
-        proper[each].tolist()
-        for each in np.nonzero((size // proper[:, None] % proper == 0) & (proper[:, None] < size // proper))
-    )
-    solid = ranked((first, size // first // last, last) for first, last in zip(nz, nx, strict=True))
+    pairs = proper[np.argwhere((size // proper[:, None] % proper == 0) & (proper[:, None] < size // proper))].tolist()
     # Any small matrix fits a small enough volume, with planes that are nearly empty.
-    solid = [each for each in solid if len(each[1]) <= 3 * np.diff(arrays[0]).max()]
-    better = [shape for shape, offsets in solid if not flat or _is_better(offsets, flat[0][1])]
-    return [*better, *(shape for shape, _ in flat)]
+    most_offsets = 3 * np.diff(arrays[0]).max()
+    solid = [
+        each
+        for each in ranked((nz, size // nz // nx, nx) for nz, nx in pairs)
+        if len(each.offsets) <= most_offsets and (not flat or _is_better(each, flat[0]))
+    ]
+    return [each.shape for each in (*solid[:3], *flat)]
 
 
 def _spread(offsets: tuple[Offset, ...]) -> int:
     return sum(step * step for offset in offsets for step in offset)
 
 
-def _is_better(solid: tuple[Offset, ...], flat: tuple[Offset, ...]) -> bool:
-    """A thin volume also fits a plane grid. And a wide plane stencil folds into a volume, but comes out lopsided."""
-    is_even = all({tuple(np.multiply(offset, flip)) for offset in solid} == set(solid) for flip in 1 - 2 * np.eye(3))
-    return _spread(solid) < _spread(flat) and (is_even or len(solid) <= len(flat))
+def _is_better(solid: _Reading, flat: _Reading) -> bool:
+    """A thin volume also fits a plane grid, and a wide plane stencil folds into a volume.
+
+    A fold shows where a step carries over from one axis into the next: as an offset that only reaches around an edge,
+    or as a lopsided stencil.
+    """
+    offsets = np.array(solid.offsets)
+    is_even = all({*map(tuple, offsets * flip)} == {*solid.offsets} for flip in 1 - 2 * np.eye(3))
+    is_whole = offsets.any(0).all() and not solid.has_carry and (is_even or len(offsets) <= len(flat.offsets))
+    return bool(is_whole) and _spread(solid.offsets) < _spread(flat.offsets)

@@ -69,3 +69,17 @@ def test_scaling_recovers_the_inverse(rng, convention, obstacles, transposed):
     assert balanced.symmetric == (convention != "nine_point")
     exact = np.linalg.solve((A.T if transposed else A).toarray(), b.numpy().ravel())
     assert distance(balanced.scaling.invert(solve, b, transposed).flatten(), exact) < 1e-10
+
+
+@pytest.mark.parametrize("shape", [(30, 60), (60, 30), (25, 45), (36, 24), (48, 31), (120, 120)], ids=str)
+@pytest.mark.parametrize("steps", [(1, 2), (1, 2, 3), (1, 2, 3, 4), (2,), "one-sided"], ids=str)
+def test_a_wide_plane_stencil_is_not_folded_into_a_volume(shape, steps):
+    def line(n):
+        offsets = [0, *(sign * step for step in ((1,) if steps == "one-sided" else steps) for sign in (-1, 1))]
+        matrix = sp.diags_array([1.0] * len(offsets), offsets=offsets, shape=(n, n), format="lil")
+        if steps == "one-sided":
+            matrix[0, 2] = matrix[-1, -3] = 1
+        return matrix
+
+    found = stencil_of(sp.kronsum(line(shape[1]), line(shape[0]))).grid_shape
+    assert len(found) == 2 if steps == (2,) else found == shape

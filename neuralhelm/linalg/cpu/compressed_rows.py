@@ -8,6 +8,8 @@ from neuralhelm.linalg.cpu.simd import read, write
 MAX_REACH = 4
 SPAN = 2 * MAX_REACH + 1
 TOO_FAR = SPAN**3
+# How a slot is used: only by couplings that reach around an edge, or by others too.
+WRAPPED, DIRECT = 1, 2
 
 Triple = tuple[int, int, int]
 
@@ -45,14 +47,15 @@ def _slot(here: Triple, column: int, shape: Triple) -> int:
 
 @kernel
 def find_slots(step: int, shape: Triple, pointers: np.ndarray, columns: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Which places of the window, or `TOO_FAR`, hold a non-zero in every `step`-th node."""
-    used = np.zeros(TOO_FAR + 1, np.bool_)
+    """How each place of the window, and `TOO_FAR`, is used by the non-zeros of every `step`-th node, if at all."""
+    used = np.zeros(TOO_FAR + 1, np.uint8)
     for node in range(0, len(pointers) - 1, step):
         here = _place(node, shape)
         for entry in range(pointers[node], pointers[node + 1]):
             slot = _slot(here, np.intp(columns[entry]), shape)
-            if not used[slot] and values[entry] != 0:
-                used[slot] = True
+            if used[slot] != DIRECT and values[entry] != 0:
+                z, y, x = _place(np.intp(columns[entry]), shape)
+                used[slot] = DIRECT if slot == _slot_of(z - here[0], y - here[1], x - here[2]) else WRAPPED
                 if slot == TOO_FAR:
                     return used
     return used
