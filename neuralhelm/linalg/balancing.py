@@ -72,7 +72,7 @@ def balance(matrix: Stencil, dtype: torch.dtype, device: torch.device, *, approx
     centre, free = matrix.centre, np.empty(planes.shape[1:], bool)
     in_parallel(kernels.mark_free, len(free), planes, centre, _DECOUPLED_BELOW[dtype], free, work=planes.size)
     if not (all_free := free.all()) and len(zero_rows := np.flatnonzero(~free & (planes[centre] == 0))):
-        raise SingularMatrixError(f"The matrix is singular: row {zero_rows[0]} is all zeros.")
+        raise SingularMatrixError.of_zero_row(zero_rows[0])
 
     scaled = empty(matrix.coefficients.shape, dtype)
     for factors, tolerance in _candidate_factors(matrix, free, _SYMMETRIC_BELOW[dtype], approximately):

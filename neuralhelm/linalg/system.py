@@ -10,6 +10,7 @@ import torch
 
 from neuralhelm.linalg.cpu.runtime import in_parallel
 from neuralhelm.linalg.dispatch import as_array
+from neuralhelm.linalg.errors import SingularMatrixError
 from neuralhelm.linalg.grid_finding import read_stencil
 from neuralhelm.linalg.numbering import find_numbering
 from neuralhelm.linalg.stencil import Shape, Stencil
@@ -92,6 +93,8 @@ class System:
         unit = _unit_of(matrix.data)
         order = None
         if numbering:
+            if len(empty_rows := np.flatnonzero(row_sizes(matrix) == 0)):
+                raise SingularMatrixError.of_zero_row(empty_rows[0])
             shape, order = numbering
             matrix = matrix[order][:, order].sorted_indices()
         stencil = read_stencil(matrix, shape, 1 / unit)

@@ -2,7 +2,7 @@
 
 import bisect
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ import torch
 
 from neuralhelm.discretisation.problem import HelmholtzProblem
 from neuralhelm.learning.weights import WeightFile
+from neuralhelm.linalg.balancing import balance
 from neuralhelm.linalg.cpu.simd import LANES
 from neuralhelm.linalg.dissection import bytes_to_factor, factor_cost
 from neuralhelm.linalg.stencil import Shape, Stencil, shape_in_words
@@ -18,7 +19,7 @@ from neuralhelm.solvers.methods import Kind
 from neuralhelm.solvers.networks import LEARNED_ARCHITECTURES
 from neuralhelm.support.devices import require_device, resolve_device
 from neuralhelm.support.inputs import require_choice, require_count
-from neuralhelm.support.memory import available_bytes
+from neuralhelm.support.memory import CPU, available_bytes
 
 ARCHITECTURES = ("auto", "exact", *LEARNED_ARCHITECTURES)
 
@@ -70,14 +71,16 @@ def choose_method(matrix: Stencil | SparseMatrix, architecture: str, workload: W
         _require_plane_grid(matrix, architecture)
         return Choice(Kind.LEARNED)
     if not isinstance(matrix, Stencil):
-        hint = "if its unknowns lie on a full tensor grid in another order, give fit their coordinates"
+        hint = "fit finds one under any numbering from coordinates=, but only if they fill a full tensor grid"
         is_on_grid = matrix.grid_shape[0] > 1
         return Choice(
             Kind.QUICK_LU, "its rows couple nodes over four apart" if is_on_grid else f"the matrix has no grid; {hint}"
         )
     size = math.prod(matrix.grid_shape)
     if matrix.ndim == 3:
-        _require_room_for_volume(matrix.grid_shape, matrix.reach, matrix.periodic)
+        _require_room_for_volume(
+            matrix.grid_shape, matrix.reach, matrix.periodic, lambda: balance(matrix, torch.complex128, CPU).symmetric
+        )
     if architecture == "exact":
         return Choice(Kind.DISSECTION, "it was asked for")
     if matrix.ndim == 3:
@@ -115,21 +118,29 @@ def choose_group_size(kind: Kind, shape: Shape, workload: Workload) -> int:
 def require_room_to_solve(problem: HelmholtzProblem) -> None:
     """Before its matrix is assembled."""
     if len(problem.grid_shape) == 3:
-        _require_room_for_volume(problem.grid_shape, (1, 1, 1), [axis.periodic for axis in problem.discretisation.axes])
+        axes = problem.discretisation.axes
+        periodic, has_phase = [axis.periodic for axis in axes], any(axis.phase for axis in axes)
+        _require_room_for_volume(problem.grid_shape, (1, 1, 1), periodic, lambda: not has_phase)
 
 
-def _require_room_for_volume(shape: Shape, reach: Sequence[int], periodic: Sequence[bool]) -> None:
+def _require_room_for_volume(
+    shape: Shape, reach: Sequence[int], periodic: Sequence[bool], is_symmetric: Callable[[], bool]
+) -> None:
     """Only factors solve a volume, so refuse one whose factors cannot fit, and name a grid of its shape that would."""
+    free, symmetric = available_bytes(), False
 
-    def needed(sides: Shape) -> int:
-        return factor_cost(sides, reach, periodic, symmetric=True, dtype=torch.complex128, on_cpu=True).peak_bytes
+    def needed(sides: Shape, *, on_cpu: bool = True) -> int:
+        return factor_cost(
+            sides, reach, periodic, symmetric=symmetric, dtype=torch.complex128, on_cpu=on_cpu
+        ).peak_bytes
 
     def shrunk(longest: int) -> Shape:
         return tuple(max(1, side * longest // max(shape)) for side in shape)
 
-    if needed(shape) <= (free := available_bytes()) or needed(shape) <= (
-        free := max(free, available_bytes(resolve_device("auto")))
-    ):
+    # Symmetry and a GPU take time to look into, so they count only if they must.
+    if needed(shape) > free:
+        symmetric = is_symmetric()
+    if needed(shape) <= free or needed(shape, on_cpu=False) <= available_bytes(resolve_device("auto")):
         return
     # The rest is for the matrix and the fields.
     longest = bisect.bisect(range(1, max(shape)), 0.8 * free, key=lambda longest: needed(shrunk(longest)))

@@ -196,7 +196,7 @@ class NeuralHelmholtzPreconditioner(BaseEstimator):
         fields = (
             columns.as_fields(x.to_dense()) if isinstance(x, torch.Tensor) else columns.read(slice(None)).numpy().copy()
         )
-        return fields[0] if columns.shape in ((len(columns.values),), self.grid_shape_) else fields
+        return fields if columns.shape == columns.values.shape else fields[0]
 
     def save_weights(self, path: PathLike) -> None:
         """Write the network's weights, as fine-tuning left them, to a file for ``weights=``."""

@@ -35,7 +35,7 @@ class Columns:
         if isinstance(values, np.ndarray) and values.dtype.kind not in "biufc":
             raise TypeError(f"{name} must hold numbers; its type is {values.dtype}.")
         size, shape = math.prod(grid_shape), tuple(values.shape)
-        if shape in ((size,), grid_shape):
+        if shape in ((size,), grid_shape) and shape != (size, 1):
             return cls(values.reshape(size, 1), shape, grid_shape, order if len(shape) == 1 else None)
         if len(shape) == 2 and shape[0] == size:
             return cls(values, shape, grid_shape, order)

@@ -12,7 +12,7 @@ from samples import distance, helmholtz, noise, residual
 from scipy.sparse.linalg import bicgstab, gmres, splu
 from user_volumes import CONVENTIONS, assemble
 
-from neuralhelm import NeuralHelmholtzPreconditioner, born_series, shifted_laplacian
+from neuralhelm import NeuralHelmholtzPreconditioner, SingularMatrixError, born_series, shifted_laplacian
 from neuralhelm.linalg.balancing import balance
 from neuralhelm.linalg.grid_finding import read_stencil
 from neuralhelm.support.memory import CPU
@@ -117,14 +117,21 @@ def test_what_is_for_planes_says_so(architecture):
         NeuralHelmholtzPreconditioner(architecture=architecture).fit(volume("sponge", (6, 7, 8)))
 
 
-def test_a_volume_that_is_too_large_names_one_that_fits(monkeypatch):
-    monkeypatch.setattr("neuralhelm.solvers.choice.available_bytes", lambda device=CPU: 10**7)
-    with pytest.raises(MemoryError, match="grid of 20 x 30 x 40 unknowns") as refusal:
-        NeuralHelmholtzPreconditioner().fit(volume("sponge", (20, 30, 40)))
+@pytest.mark.parametrize("noise_level", [0, 1e-3], ids=["symmetric", "unsymmetric"])
+def test_a_volume_that_is_too_large_names_one_that_fits(monkeypatch, rng, noise_level):
+    def fit(shape):
+        A = volume("sponge", shape)
+        A.data *= 1 + noise_level * rng.random(A.nnz)
+        return NeuralHelmholtzPreconditioner(device="cpu").fit(A)
+
+    for module in ("solvers.choice", "support.memory"):
+        monkeypatch.setattr(f"neuralhelm.{module}.available_bytes", lambda device=CPU: 15 * 10**7)
+    with pytest.raises(MemoryError, match="grid of 30 x 40 x 50 unknowns") as refusal:
+        fit((30, 40, 50))
     smaller = tuple(map(int, re.search(r"About (\d+) x (\d+) x (\d+) would fit", str(refusal.value)).groups()))
-    assert NeuralHelmholtzPreconditioner().fit(volume("sponge", smaller)).grid_shape_ == smaller
-    with pytest.raises(MemoryError):
-        NeuralHelmholtzPreconditioner().fit(volume("sponge", tuple(n + n // 3 for n in smaller)))
+    assert fit(smaller).grid_shape_ == smaller
+    with pytest.raises(MemoryError, match="would fit"):
+        fit(tuple(n + n // 4 for n in smaller))
 
 
 @pytest.mark.parametrize(
@@ -138,3 +145,19 @@ def test_a_volume_that_is_too_large_names_one_that_fits(monkeypatch):
 def test_baselines(rng, build, convention, most):
     A, b = volume(convention, (15, 17, 19), 10), noise(rng, 15 * 17 * 19)
     assert residual(A, bicgstab(A, b, M=build(A), rtol=1e-7, maxiter=most)[0], b) < 2e-7
+
+
+def test_a_column_keeps_its_order_on_a_grid_of_one_line(rng):
+    order, b = rng.permutation(50), noise(rng, 50, 1)
+    A = sp.diags_array([-1, 1.5 + 0.1j, -1], offsets=[-1, 0, 1], shape=(50, 50), format="csr")[order][:, order]
+    precond = NeuralHelmholtzPreconditioner().fit(A, coordinates=np.column_stack([order, 0 * order]))
+    assert residual(A, precond.solve(b), b) < 1e-12
+    assert residual(A, precond.as_linear_operator() @ b, b) < 1e-12
+    np.testing.assert_array_equal(precond.to_grid(b)[0, order], b)
+
+
+def test_a_zero_row_is_named_in_the_users_numbering(rng):
+    order = rng.permutation(156)
+    A = sp.diags_array(1.0 * (np.arange(156) != 5)) @ helmholtz("sponge", (12, 13))[order][:, order]
+    with pytest.raises(SingularMatrixError, match="row 5 is all zeros"):
+        NeuralHelmholtzPreconditioner().fit(A, coordinates=places((12, 13), rng)[order])
