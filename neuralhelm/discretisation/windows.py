@@ -114,8 +114,9 @@ def _usable_taps(axis: Axis, cells: np.ndarray) -> np.ndarray:
     """Nothing is known beyond a Sommerfeld side, nor beyond its mirror image in the opposite wall."""
     first_open, last_open = (end.kind == "sommerfeld" for end in axis.ends)
     last = axis.size - 1
-    lowest = 0 if first_open else -last if last_open else -np.inf
-    highest = last if last_open else 2 * last if first_open else np.inf
+    first_wall, last_wall = -int(not axis.ends[0].on_last_node), last + int(not axis.ends[1].on_last_node)
+    lowest = 0 if first_open else 2 * first_wall - last if last_open else -np.inf
+    highest = last if last_open else 2 * last_wall if first_open else np.inf
     before, after = cells + 1 - lowest, highest - cells
     return (-np.minimum(before, after + _MOST_LOPSIDED) < _TAPS) & (np.minimum(after, before + _MOST_LOPSIDED) >= _TAPS)
 

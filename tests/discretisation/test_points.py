@@ -90,3 +90,11 @@ def test_bad_positions(positions, message):
         problem.point_source(positions)
     with pytest.raises(ValueError, match=message):
         problem.sample(np.zeros(problem.grid_shape), positions)
+
+
+@pytest.mark.parametrize("size", [2, 3, 8])
+@pytest.mark.parametrize("flipped", [False, True])
+def test_a_free_surface_opposite_an_open_side_records_zero(size, flipped, rng):
+    kinds = ["free", "sommerfeld"][:: -1 if flipped else 1]
+    problem = uniform((size, 4), boundary=dict(zip(("top", "bottom"), kinds, strict=True)))
+    assert abs(problem.sample(rng.random(problem.grid_shape), (flipped * (size - 1) / 10, 0.15))) < 1e-14
