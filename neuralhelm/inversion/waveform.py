@@ -90,15 +90,13 @@ def fit_waveforms(
     @torch.enable_grad()
     def objective(values: np.ndarray, stage: list[int]) -> tuple[float, np.ndarray]:
         model[free] = (values * steps).clip(search.lower[free], search.upper[free])
-        tensor, total, gradient = (
-            torch.from_numpy(model.copy()).requires_grad_(),
-            _EXACT * len(stage),
-            np.zeros(model.shape),
-        )
+        tensor = torch.from_numpy(model.copy()).requires_grad_()
+        total, gradient = _EXACT * len(stage), np.zeros(model.shape)
         # A band at a time, so that only one set-up is held.
         for band in stage:
             share = misfit.of(tensor, band)[0]
             total, gradient = total + share.item(), gradient + torch.autograd.grad(share, tensor)[0].numpy()
+            del share
         penalty = regularisation * _total_variation(tensor)
         gradient = gradient / total + torch.autograd.grad(penalty, tensor)[0].numpy()
         bar.set_postfix(misfit=f"{(total / len(stage)) ** 0.5:.3f}", refresh=False)
