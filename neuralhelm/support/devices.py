@@ -102,7 +102,8 @@ def moved(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
         return tensor.to(device)
     out, step = empty(tensor.shape, tensor.dtype, device), _STAGE_BYTES // tensor.itemsize
     stream = torch.cuda.current_stream(tensor.device if tensor.is_cuda else device)
-    sources, targets = tensor.reshape(-1).split(step), out.view(-1).split(step)
+    # A copy that does not wait would conjugate its target before the values arrive.
+    sources, targets = tensor.resolve_conj().resolve_neg().reshape(-1).split(step), out.view(-1).split(step)
     buffers = [torch.empty(step, dtype=tensor.dtype, device=CPU, pin_memory=True) for _ in range(2)]
     stages = [buffers[piece % 2][: len(source)] for piece, source in enumerate(sources)]
     fills, drains = [*zip(stages, sources, strict=True), None], [None, *zip(targets, stages, strict=True)]

@@ -7,7 +7,7 @@ import triton.language as tl
 from neuralhelm.linalg.cuda.numbers import BLOCK, load, parts, places, store
 
 
-@triton.jit(do_not_specialize=["size", "rows", "length", "step", "taps"])
+@triton.jit(do_not_specialize=["size", "rows", "length", "step"])
 def _mix(
     columns: tl.tensor,
     weights: tl.tensor,
@@ -18,7 +18,7 @@ def _mix(
     rows: tl.tensor,
     length: tl.tensor,
     step: tl.tensor,
-    taps: tl.tensor,
+    taps: tl.constexpr,
     block: tl.constexpr,
 ) -> None:
     """Fields are (outer, `length`, `step`) and the result is (outer, `rows`, `step`)."""
