@@ -1,4 +1,4 @@
-"""Fast learned solvers for time-harmonic waves in two dimensions."""
+"""Fast learned solvers for time-harmonic waves in two and three dimensions."""
 
 from neuralhelm.discretisation.problem import HelmholtzProblem
 from neuralhelm.imaging.checking import DataCheck
