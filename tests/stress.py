@@ -1,4 +1,4 @@
-"""Random systems against a direct solve. Tests run a few; `python tests/stress.py` runs ten thousand of each dimension."""
+"""Random systems against a direct solve. The tests run a few; `python tests/stress.py` runs thousands."""
 
 import argparse
 import gc

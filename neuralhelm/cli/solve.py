@@ -89,7 +89,7 @@ def _with_model(options: argparse.Namespace) -> str:
     if wrong := [place for place in options.source if len(place) != len(shape)]:
         raise ValueError(
             f"{options.input} has shape {shape}, so --source takes {' '.join(axis_letters(len(shape)).upper())}; got "
-            f"{len(wrong[0])} numbers."
+            f"{len(wrong[0])} numbers. An axis of length one in a file does not count."
         )
     print_model_size(model["speed"], model["spacing"], [options.frequency])
     problem = HelmholtzProblem(frequency=options.frequency, **model)

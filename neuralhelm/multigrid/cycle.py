@@ -21,7 +21,7 @@ class Smoothing(Protocol):
     def transposed(self) -> Self: ...
 
 
-class Transfer(Protocol):
+class GridTransfer(Protocol):
     def restrict(self, residual: torch.Tensor) -> torch.Tensor: ...
 
     def prolong(self, coarse: torch.Tensor, base: torch.Tensor) -> torch.Tensor:
@@ -35,7 +35,7 @@ class TwoGridCycle:
     """An approximation to the inverse of a matrix, from parts for its balanced form. It is linear if they are."""
 
     smoothing: Smoothing
-    transfer: Transfer
+    transfer: GridTransfer
     solve_coarse: Solve
     scaling: Scaling
     dtype: torch.dtype = torch.complex64
@@ -45,7 +45,7 @@ class TwoGridCycle:
         return self.scaling.invert(self._cycle, fields, transposed)
 
     @cached_property
-    def _transposed_parts(self) -> tuple[Smoothing, Transfer]:
+    def _transposed_parts(self) -> tuple[Smoothing, GridTransfer]:
         return self.smoothing.transposed(), self.transfer.transposed()
 
     def _cycle(self, rhs: torch.Tensor, transposed: bool) -> torch.Tensor:

@@ -38,7 +38,7 @@ def _diagonal(values: np.ndarray) -> sp.dia_array:
     return sp.diags_array(values.ravel())
 
 
-def random_matrix(rng: np.random.Generator, media: Sampler) -> tuple[sp.csr_array, tuple[int, ...]]:
+def random_matrix(rng: np.random.Generator, media: Sampler) -> tuple[sp.csr_array, tuple[int, int]]:
     """A matrix and its grid shape."""
     points = _log_uniform(rng, *_pick(rng, {(6, 26): 6, (12, 13.5): 2, (6, 7): 1.6, (26, 60): 1.2, (60, 1000): 0.4}))
     side = int(np.clip(11 * points, 90, 150))
@@ -73,7 +73,7 @@ def random_matrix(rng: np.random.Generator, media: Sampler) -> tuple[sp.csr_arra
 
 def _own_problem(
     rng: np.random.Generator, speed: np.ndarray, points: float, density: np.ndarray, loss: float, height: float
-) -> tuple[sp.csr_array, tuple[int, ...]]:
+) -> tuple[sp.csr_array, tuple[int, int]]:
     boundary: dict[str, Any] = {"top": _pick(rng, {"pml": 5, "free": 2, "rigid": 1, "sommerfeld": 0.5})}
     if rng.random() < 0.15:
         boundary["left"] = boundary["right"] = _pick(rng, {"periodic": 1, "rigid": 0.5, "sommerfeld": 0.5})
@@ -89,7 +89,8 @@ def _own_problem(
         boundary=boundary,
         scheme=_pick(rng, {"accurate": 9, "five-point": 1}) if points > 6.1 else "accurate",
     )
-    return problem.matrix(), problem.grid_shape
+    ny, nx = problem.grid_shape
+    return problem.matrix(), (ny, nx)
 
 
 @dataclass(frozen=True)
