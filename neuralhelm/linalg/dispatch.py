@@ -62,7 +62,7 @@ def _triton_works(device: torch.device) -> bool:
 
         try_out(device)
     except Exception as error:
-        logger.warning("Triton does not work here, so the GPU runs plain torch, in 3 to 5 times as long: %r", error)
+        logger.warning("Triton does not work here, so the GPU runs plain torch, which is slower: %r", error)
         return False
     return True
 

@@ -97,7 +97,7 @@ def _claim(process: int) -> tuple[int, filelock.BaseFileLock] | None:
 
 
 def moved(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
-    """``tensor.to(device)``. Large tensors pass through pinned memory on all threads, several times as fast."""
+    """``tensor.to(device)``. Large tensors go through pinned memory, as the driver's own copy uses one thread."""
     if {tensor.device.type, device.type} != {"cpu", "cuda"} or tensor.nbytes < _STAGE_BYTES or tensor.requires_grad:
         return tensor.to(device)
     out, step = empty(tensor.shape, tensor.dtype, device), _STAGE_BYTES // tensor.itemsize

@@ -1,6 +1,5 @@
 """Replaying an inverse's hundreds of launches as one CUDA graph."""
 
-import functools
 import threading
 from typing import Any
 
@@ -14,6 +13,7 @@ Recording = tuple[torch.cuda.CUDAGraph, torch.Tensor, torch.Tensor]
 # On more numbers than this, the GPU takes longer over the kernels than the host does to launch them.
 _MOST_NUMBERS = 2**23
 
+# torch records all graphs on one stream.
 _recording_lock = threading.Lock()
 
 
@@ -49,17 +49,6 @@ class Replayed:
 
     def _record(self, given: torch.Tensor, transposed: bool) -> Recording:
         graph = torch.cuda.CUDAGraph()
-        # Not torch.cuda.graph, which first hands all cached memory back to the driver: that takes as long as a solve.
-        with _recording_lock, torch.cuda.stream(_recording_stream(given.device)):
-            graph.capture_begin(capture_error_mode="thread_local")
-            try:
-                result = self._inverse.apply(given, transposed)
-            finally:
-                graph.capture_end()
+        with _recording_lock, torch.cuda.graph(graph, capture_error_mode="thread_local"):
+            result = self._inverse.apply(given, transposed)
         return graph, given, result
-
-
-@functools.cache
-def _recording_stream(device: torch.device) -> torch.cuda.Stream:
-    """One serves all, since cuBLAS keeps a workspace for every stream that it meets."""
-    return torch.cuda.Stream(device)
