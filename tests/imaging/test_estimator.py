@@ -333,7 +333,9 @@ def test_a_file_of_format_1_still_gives_its_images():
     np.testing.assert_allclose(image[14, 4:16:3], [0.0287, 0.2122, 0.2671, 0.0774], atol=1e-3)
 
 
-def test_check_tells_familiar_data_from_strange(quick, ring, squares, tmp_path):
+def test_check_tells_familiar_data_from_strange(quick, ring, squares, tmp_path, monkeypatch):
+    # Otherwise the number of samples behind the usual range depends on the clock.
+    monkeypatch.setattr(training, "_MOST_MISFITS", training._FEWEST_MISFITS)
     X, y = squares
     quick(max_epochs=8, validation_fraction=0.1).fit(X[:100], y[:100]).save(tmp_path / "a")
     inverter, strange = WideBandInverter.load(tmp_path / "a"), simulate_scattering(10 * y[100].clip(0, 0.2), ring)
