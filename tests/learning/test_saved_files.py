@@ -28,7 +28,8 @@ def test_a_checkpoint_of_format_1_resumes(tmp_path):
         checkpoint = shutil.copy(SAVED / "checkpoint.safetensors", tmp_path / "checkpoint")
         return train_solver(tmp_path / "out", architecture=TINY, grid_size=15, max_steps=steps, checkpoint=checkpoint)
 
-    saved = resume(12)
+    with pytest.warns(UserWarning, match="learning rate is unknown"):
+        saved = resume(12)
     assert_same_weights(tmp_path / "out")
     assert (len(saved), saved[0], saved[-1]) == (12, pytest.approx(0.0924928933), pytest.approx(-0.1054247171))
     longer = resume(14)
