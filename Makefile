@@ -9,13 +9,13 @@ demo: $(READY)
 	$(BIN)/python examples/layered_model.py
 	$(BIN)/python examples/learned_imaging.py
 
-# Idle threads that spin would take the cores from the other test process.
+# One thread for each test process. Tests of threads and of forks ask for more themselves.
 test: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
-	OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 
 docs: $(READY)
 	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env docs build/docs

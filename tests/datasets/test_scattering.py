@@ -59,7 +59,9 @@ def test_the_other_families_have_their_stated_sizes():
 def test_the_data_do_not_depend_on_jobs_threads_or_count(family, monkeypatch):
     X, y = make(family)
     monkeypatch.setattr(scattering, "_MOST_IN_A_CHUNK", 3)
-    for other in (make(family, n_jobs=2), make(family, 12)):
+    in_workers = make(family, n_jobs=2)
+    monkeypatch.setattr("torch.get_num_threads", lambda: 3)
+    for other in (in_workers, make(family, 12)):
         np.testing.assert_array_equal(other[0][:10], X)
         np.testing.assert_array_equal(other[1][:10], y)
     assert not np.array_equal(make(family, random_state=4)[1], y)
