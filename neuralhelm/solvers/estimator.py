@@ -191,7 +191,7 @@ class NeuralHelmholtzPreconditioner(BaseEstimator):
         return network_from(self._weights_in_use())
 
     def to_grid(self, x: Any) -> Any:
-        """Vectors of shape (n,) or (n, k) as complex128 values on the grid: `grid_shape_`, or (k, *grid_shape_)."""
+        """Vectors of shape (n,) or (n, k) as complex128 values on the grid, with a first axis for the k columns."""
         columns = self._fitted.system.columns(x, "x")
         fields = (
             columns.as_fields(x.to_dense()) if isinstance(x, torch.Tensor) else columns.read(slice(None)).numpy().copy()
