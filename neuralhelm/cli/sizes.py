@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from neuralhelm.linalg.stencil import shape_in_words
 from neuralhelm.scattering.acquisition import Acquisition
 from neuralhelm.support.inputs import read_positive
 
@@ -21,9 +22,9 @@ def print_image_size(acquisition: Acquisition) -> None:
     print(f"The image is {size}, in the background at a frequency of {highest:g}.", flush=True)
 
 
-def _size(shape: Sequence[int], spacing: Sequence[float], wavelength: float) -> str:
+def _size(shape: tuple[int, ...], spacing: Sequence[float], wavelength: float) -> str:
     sides = [(count - 1) * step / wavelength for count, step in zip(shape, spacing, strict=True)]
     return (
-        f"{' x '.join(f'{side:.4g}' for side in sides)} wavelengths ({' x '.join(map(str, shape))} nodes, spaced "
+        f"{' x '.join(f'{side:.4g}' for side in sides)} wavelengths ({shape_in_words(shape)} nodes, spaced "
         f"{' x '.join(f'{step:g}' for step in spacing)}; {wavelength / max(spacing):.3g} points per wavelength)"
     )

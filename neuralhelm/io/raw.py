@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike
 
 from neuralhelm.io.contents import Entry, entry_of
 from neuralhelm.io.files import File, option
+from neuralhelm.linalg.stencil import shape_in_words
 
 _SAMPLED = 10_000
 
@@ -26,7 +27,7 @@ def read_raw(file: File, shape: tuple[int, ...] | None, dtype: DTypeLike | None,
     is_record = size == needed + 8 and np.fromfile(file.unpacked, f"{kind.str[0].replace('|', '<')}u4", 1)[0] == needed
     if size != needed and not is_record:
         raise ValueError(
-            f"{file} has {size} bytes, but {' x '.join(map(str, shape))} values of {kind.name} take {needed}. Check "
+            f"{file} has {size} bytes, but {shape_in_words(shape)} values of {kind.name} take {needed}. Check "
             f"{option('shape')} and {option('dtype')}."
         )
     stored = np.memmap(file.unpacked, kind, "r", 4 * is_record, tuple(shape[axis] for axis in axes))
