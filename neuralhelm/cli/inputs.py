@@ -10,7 +10,7 @@ import scipy.sparse as sp
 
 from neuralhelm import io
 from neuralhelm.io.arrays import ReadingOptions
-from neuralhelm.io.files import ENDINGS, format_by_ending, option
+from neuralhelm.io.files import ENDINGS, flag, format_by_ending, option
 from neuralhelm.io.grids import LABELS
 from neuralhelm.io.names import property_named
 
@@ -36,10 +36,6 @@ class Input(NamedTuple):
 
     def __str__(self) -> str:
         return repr(str(self.path))
-
-
-def flag(name: str) -> str:
-    return f"--{name.replace('_', '-')}"
 
 
 def add_table_options(parser: argparse.ArgumentParser) -> None:

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from neuralhelm import ConvergenceError, HelmholtzProblem, NeuralHelmholtzPreconditioner, SolveResult, plot
-from neuralhelm.cli.inputs import Input, add_position_options, array_in, flag, matrix_in, positions_in
+from neuralhelm.cli.inputs import Input, add_position_options, array_in, matrix_in, positions_in
 from neuralhelm.cli.options import ALL_SIDES, MODEL_HELP, add_command, add_model_options, axis_letters, model_of
 from neuralhelm.cli.sizes import print_model_size
 from neuralhelm.cli.writing import add_outputs, require_outputs, write
+from neuralhelm.io.files import flag
 
 _FOR_MODELS = (
     "frequency",

@@ -51,9 +51,13 @@ class File:
         return self.unpacked.open(encoding="utf-8-sig", errors="replace")
 
 
+def flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
 def option(name: str) -> str:
     """An option as Python and the command line spell it."""
-    return f"{name}= (--{name.replace('_', '-')})"
+    return f"{name}= ({flag(name)})"
 
 
 def is_gzipped(path: PathLike) -> bool:
