@@ -45,7 +45,7 @@ def shape_in_words(shape: Shape) -> str:
     return " x ".join(map(str, shape))
 
 
-NINE_POINTS, FIVE_POINTS = compact_offsets(2), cross_offsets(2)
+NINE_POINTS = compact_offsets(2)
 
 
 @dataclass(frozen=True, eq=False)

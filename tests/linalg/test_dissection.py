@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from neuralhelm.linalg.dispatch import plain_forms
 from neuralhelm.linalg.dissection import Dissection, batched, bytes_to_factor, factor_cost, large, slabs
-from neuralhelm.linalg.stencil import FIVE_POINTS, Stencil
+from neuralhelm.linalg.stencil import Stencil, cross_offsets
 from neuralhelm.support import memory
 
 SINGLE, DOUBLE = torch.complex64, torch.complex128
@@ -68,7 +68,7 @@ def random_stencil(rng, shape, reach=(1, 1), periodic=(False, False), symmetric=
 def five_point(diagonal):
     coefficients = -torch.ones(5, *diagonal.shape, dtype=DOUBLE)
     coefficients[2] = diagonal
-    return closed(FIVE_POINTS, coefficients)
+    return closed(cross_offsets(2), coefficients)
 
 
 def with_absorbing_walls(shape, diagonal):

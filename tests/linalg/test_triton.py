@@ -12,7 +12,7 @@ from neuralhelm.linalg import vectors
 from neuralhelm.linalg.banded import Banded, mix_both
 from neuralhelm.linalg.dispatch import plain_forms
 from neuralhelm.linalg.smoothing import Smoother
-from neuralhelm.linalg.stencil import FIVE_POINTS, NINE_POINTS, Stencil, compact_offsets
+from neuralhelm.linalg.stencil import NINE_POINTS, Stencil, compact_offsets, cross_offsets
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
@@ -51,7 +51,7 @@ def test_stencil_products_are_in_the_matrixs_precision(rng, shape, offsets):
 
 
 def test_sweeps(rng):
-    stencil, rows = Stencil(FIVE_POINTS, noise(rng, 5, 20, 33) / 4), torch.arange(20, device=DEVICE) // 3
+    stencil, rows = Stencil(cross_offsets(2), noise(rng, 5, 20, 33) / 4), torch.arange(20, device=DEVICE) // 3
     jacobi, weights, rhs, guess = (
         noise(rng, 20, 33) / 2,
         noise(rng, 3, 7, 33),
