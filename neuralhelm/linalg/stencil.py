@@ -74,6 +74,20 @@ class Stencil:
         return self.coefficients.ndim - 1
 
     @property
+    def planes(self) -> tuple[torch.Tensor, ...]:
+        """The coefficients of each offset."""
+        return self.coefficients.unbind()
+
+    @property
+    def values(self) -> torch.Tensor:
+        """A flat array that holds each plane whole, from its place in `plane_starts`."""
+        return self.coefficients.reshape(-1)
+
+    @property
+    def plane_starts(self) -> np.ndarray:
+        return np.arange(len(self.offsets)) * math.prod(self.grid_shape)
+
+    @property
     def centre(self) -> int:
         """The plane of the diagonal."""
         return self.offsets.index((0,) * self.ndim)
