@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -48,14 +49,91 @@ def shape_in_words(shape: Shape) -> str:
 NINE_POINTS = compact_offsets(2)
 
 
+class StoredPlanes(ABC):
+    """What follows from a stencil's offsets and planes, however those are laid out in memory.
+
+    Kernels see any grid as *rows* along its last axis, and find a row's neighbours in a table.
+    """
+
+    offsets: tuple[Offset, ...]
+
+    @property
+    @abstractmethod
+    def planes(self) -> tuple[torch.Tensor, ...]:
+        """The coefficients of each offset."""
+
+    @property
+    @abstractmethod
+    def values(self) -> torch.Tensor:
+        """A flat array that holds each plane whole, from its place in `plane_starts`."""
+
+    @property
+    @abstractmethod
+    def plane_starts(self) -> np.ndarray: ...
+
+    @property
+    @abstractmethod
+    def grid_shape(self) -> Shape: ...
+
+    @property
+    def ndim(self) -> int:
+        return len(self.grid_shape)
+
+    @property
+    def reach(self) -> tuple[int, ...]:
+        """The farthest neighbour along each axis."""
+        return tuple(max(map(abs, steps)) for steps in zip(*self.offsets, strict=True))
+
+    @property
+    def centre(self) -> int:
+        """The plane of the diagonal."""
+        return self.offsets.index((0,) * self.ndim)
+
+    @cached_property
+    def neighbours(self) -> tuple[np.ndarray, np.ndarray]:
+        return neighbour_tables(self.offsets, self.grid_shape)
+
+    @cached_property
+    def opposite(self) -> np.ndarray:
+        """The plane of each offset's negative, or -1."""
+        return np.array(
+            [self.offsets.index(back) if back in self.offsets else -1 for back in map(negated, self.offsets)]
+        )
+
+    @cached_property
+    def row_starts(self) -> np.ndarray:
+        """Where CPU kernels read each row of each plane, as flat indices of shape (row, plane).
+
+        Most couplings repeat, from row to row or by symmetry. Reading each once saves much of the memory traffic.
+        """
+        starts, (ny, nx) = np.empty_like(self.neighbours[0]), (1, *self.grid_shape)[-2:]
+        arguments = *self.neighbours, self.opposite, self.plane_starts, as_array(self.values), ny, nx, starts
+        in_parallel(kernels.find_row_starts, len(starts), *arguments, work=starts.size * nx)
+        return starts
+
+    def apply_in_kernel(
+        self,
+        fields: torch.Tensor,
+        base: torch.Tensor | None,
+        sign: int,
+        dtype: torch.dtype,
+        row_scale: torch.Tensor | None = None,
+    ) -> torch.Tensor:
+        """``base + sign * row_scale * (A @ fields)`` in one pass, for tensors that a CPU kernel may take."""
+        out = empty(fields.shape, dtype)
+        matrix = self.row_starts, as_array(self.values), None if row_scale is None else as_array(row_scale).ravel()
+        vectors = as_rows(fields), sign, None if base is None else as_rows(base), as_rows(out)
+        work = len(self.offsets) * fields.numel()
+        in_parallel(kernels.apply_rows, len(self.row_starts), *self.neighbours, *matrix, *vectors, work=work)
+        return out
+
+
 @dataclass(frozen=True, eq=False)
-class Stencil:
+class Stencil(StoredPlanes):
     """``coefficients[k, *node]`` couples a node of a grid, of any dimension, to the node ``offsets[k]`` away.
 
     Neighbours wrap around every axis. On an axis that is not periodic, the coefficients that would reach past the edge
     are zero. Offsets are distinct and include zero; coefficients are complex, and do not change once in use.
-
-    Kernels see any grid as *rows* along its last axis, and find a row's neighbours in a table.
     """
 
     offsets: tuple[Offset, ...]
@@ -70,27 +148,16 @@ class Stencil:
         return tuple(self.coefficients.shape[1:])
 
     @property
-    def ndim(self) -> int:
-        return self.coefficients.ndim - 1
-
-    @property
     def planes(self) -> tuple[torch.Tensor, ...]:
-        """The coefficients of each offset."""
         return self.coefficients.unbind()
 
     @property
     def values(self) -> torch.Tensor:
-        """A flat array that holds each plane whole, from its place in `plane_starts`."""
         return self.coefficients.reshape(-1)
 
     @property
     def plane_starts(self) -> np.ndarray:
         return np.arange(len(self.offsets)) * math.prod(self.grid_shape)
-
-    @property
-    def centre(self) -> int:
-        """The plane of the diagonal."""
-        return self.offsets.index((0,) * self.ndim)
 
     @property
     def diagonal(self) -> torch.Tensor:
@@ -109,40 +176,11 @@ class Stencil:
         return np.array(self.offsets, np.intp)
 
     @cached_property
-    def neighbours(self) -> tuple[np.ndarray, np.ndarray]:
-        return neighbour_tables(self.offsets, self.grid_shape)
-
-    @cached_property
     def neighbour_tensors(self) -> tuple[torch.Tensor, ...]:
         """For Triton kernels, with the steps taken forward around a row, so that one comparison wraps them."""
         rows, steps = self.neighbours
         tables = rows, steps % self.grid_shape[-1]
         return tuple(torch.from_numpy(table).to(self.coefficients.device, torch.int32) for table in tables)
-
-    @cached_property
-    def opposite(self) -> np.ndarray:
-        """The plane of each offset's negative, or -1."""
-        return np.array(
-            [self.offsets.index(back) if back in self.offsets else -1 for back in map(negated, self.offsets)]
-        )
-
-    @cached_property
-    def row_starts(self) -> np.ndarray:
-        """Where CPU kernels read each row of each plane, as flat indices of shape (row, plane).
-
-        Most couplings repeat, from row to row or by symmetry. Reading each once saves much of the memory traffic.
-        """
-        planes = as_rows(self.coefficients)
-        starts = np.empty((planes.shape[1], len(planes)), np.intp)
-        in_parallel(
-            kernels.find_row_starts, len(starts), *self.neighbours, self.opposite, planes, starts, work=planes.size
-        )
-        return starts
-
-    @property
-    def reach(self) -> tuple[int, ...]:
-        """The farthest neighbour along each axis."""
-        return tuple(max(map(abs, steps)) for steps in zip(*self.offsets, strict=True))
 
     @cached_property
     def periodic(self) -> tuple[bool, ...]:
@@ -155,6 +193,10 @@ class Stencil:
         return tuple(
             any(wraps(plane.movedim(axis, 0), offset[axis]) for offset, plane in planes) for axis in range(self.ndim)
         )
+
+    def expanded(self) -> "Stencil":
+        """Itself, where a matrix that stores less gives the stencil that it stands for."""
+        return self
 
     def transposed(self) -> "Stencil":
         """The stencil of the transposed matrix."""
@@ -187,17 +229,7 @@ class Stencil:
         """``base + sign * A @ fields`` for fields (k, *grid_shape), rounded to `dtype` (the fields') at the end."""
         dtype = dtype or fields.dtype
         if use_cpu_kernel(fields, self.coefficients, base):
-            out = empty(fields.shape, dtype)
-            arrays = (
-                self.row_starts,
-                as_rows(self.coefficients),
-                as_rows(fields),
-                sign,
-                None if base is None else as_rows(base),
-            )
-            work = len(self.offsets) * fields.numel()
-            in_parallel(kernels.apply_rows, len(self.row_starts), *self.neighbours, *arrays, as_rows(out), work=work)
-            return out
+            return self.apply_in_kernel(fields, base, sign, dtype)
         if use_triton(fields, self.coefficients, base):
             from neuralhelm.linalg.cuda.stencil import apply
 

@@ -269,6 +269,34 @@ def subtract_product(typing_context: Any, pack: Any, number: Any, factor: Any) -
     return pack(pack, number, factor), generate
 
 
+@intrinsic
+def add_by_parts(typing_context: Any, sums: Any, left: Any, right: Any) -> Any:
+    """Add ``left * right`` to a pair of packs that `join_parts` turns into the sum.
+
+    A long sum then takes one shuffle a term, where the operators take three.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        first, second = (_as_vector(builder, arguments[at], signature.args[at], sums.dtype.bits) for at in (1, 2))
+        terms = (_scale(builder, first, each) for each in (second, _shuffle(builder, _SWAPPED, second)))
+        parts = cgutils.unpack_tuple(builder, arguments[0])
+        return context.make_tuple(builder, sums, [_add(builder, *pair) for pair in zip(parts, terms, strict=True)])
+
+    return sums(sums, left, right), generate
+
+
+@intrinsic
+def join_parts(typing_context: Any, sums: Any) -> Any:
+    """The sum that `add_by_parts` has gathered."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        straight, crossed = cgutils.unpack_tuple(builder, arguments[0])
+        real = _subtract(builder, straight, _shuffle(builder, _SWAPPED, straight))
+        return _shuffle(builder, _ALTERNATING, real, _add(builder, crossed, _shuffle(builder, _SWAPPED, crossed)))
+
+    return sums.dtype(sums), generate
+
+
 def _add(builder: Any, left: Any, right: Any) -> Any:
     return builder.fadd(left, right, flags=_FAST)
 

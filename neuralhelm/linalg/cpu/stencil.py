@@ -6,7 +6,7 @@ A plane couples node x of row y to node ``x + steps[plane]`` of row ``neighbour_
 import numpy as np
 
 from neuralhelm.linalg.cpu.runtime import kernel
-from neuralhelm.linalg.cpu.simd import LANES, differ, load, read, store, write, zeros_for
+from neuralhelm.linalg.cpu.simd import LANES, add_by_parts, differ, join_parts, load, read, store, write, zeros_for
 
 
 @kernel
@@ -28,22 +28,25 @@ def find_row_starts(
     neighbour_rows: np.ndarray,
     steps: np.ndarray,
     opposite: np.ndarray,
-    coefficients: np.ndarray,
+    plane_starts: np.ndarray,
+    values: np.ndarray,
+    ny: int,
+    nx: int,
     starts: np.ndarray,
 ) -> None:
     """For each grid row and plane, a flat index from which the same numbers can be read.
 
-    It is that of the row before, or of the opposite plane's couplings back, if either holds them.
+    It is that of the row `ny` before or of the last, or of the opposite plane's couplings back, if any holds them.
     """
-    planes, ny, nx = coefficients.shape
-    values = coefficients.reshape(-1)
     for y in range(start, stop):
-        for plane in range(planes):
-            own = chosen = (plane * ny + y) * nx
-            if y > start and _same(values, own, starts[y - 1, plane], nx):
+        for plane in range(len(steps)):
+            own = chosen = plane_starts[plane] + y * nx
+            if y - ny >= start and _same(values, own, starts[y - ny, plane], nx):
+                chosen = starts[y - ny, plane]
+            elif y > start and _same(values, own, starts[y - 1, plane], nx):
                 chosen = starts[y - 1, plane]
             elif 0 <= opposite[plane] < plane:
-                mirrored = (opposite[plane] * ny + neighbour_rows[y, plane]) * nx + steps[plane]
+                mirrored = plane_starts[opposite[plane]] + neighbour_rows[y, plane] * nx + steps[plane]
                 if _same(values, own, mirrored, nx):
                     chosen = mirrored
             starts[y, plane] = chosen
@@ -56,47 +59,55 @@ def apply_rows(
     neighbour_rows: np.ndarray,
     steps: np.ndarray,
     row_starts: np.ndarray,
-    coefficients: np.ndarray,
+    values: np.ndarray,
+    row_scale: np.ndarray | None,
     fields: np.ndarray,
     sign: float,
     base: np.ndarray | None,
     out: np.ndarray,
 ) -> None:
-    """``out = base + sign * stencil(fields)`` on a range of grid rows."""
-    planes, ny, nx = coefficients.shape
-    reach = 0
-    for plane in range(planes):
-        reach = max(reach, abs(steps[plane]))
-    left = min(reach, nx)
-    right = max(left, nx - reach)
-    rows, scale = np.empty(planes, np.intp), np.float32(sign)
+    """``out = base + sign * row_scale * stencil(fields)`` on a range of grid rows."""
+    (_, ny, nx), planes = fields.shape, len(steps)
+    sources, scale = np.empty(planes, np.intp), np.float32(sign)
+    nothing = zeros_for(values) * load(fields, 0, 0)
     for y in range(start, stop):
+        # Packs may run over the ends of a row where they meet zero coefficients there, and stay within the field.
+        left, right = 0, nx
+        for plane in range(planes):
+            step, own = read(steps, plane), read(row_starts, y * planes + plane)
+            source = read(neighbour_rows, y * planes + plane) * nx + step
+            write(sources, plane, source)
+            for x in range(left, min(-step, nx)):
+                if source + x < 0 or read(values, own + x) != 0:
+                    left = x + 1
+            for x in range(max(nx - step, 0), right):
+                if source + x >= ny * nx or read(values, own + x) != 0:
+                    right = min(right, x)
         for field in range(len(fields)):
-            for plane in range(planes):
-                rows[plane] = (field * ny + neighbour_rows[y, plane]) * nx + steps[plane]
-            x, here = 0, (field * ny + y) * nx
+            x, origin = 0, field * ny * nx
             while x < nx:
-                first = second = zeros_for(coefficients) * load(fields, 0, 0)
-                if left <= x <= right - 2 * LANES:
-                    count = 2 * LANES
+                sums = nothing, nothing
+                if left <= x < right and right - left >= LANES:
+                    # The last pack steps back to end with the others.
+                    x, count = min(x, right - LANES), LANES
                     for plane in range(planes):
-                        weight, source = read(row_starts, y * planes + plane) + x, read(rows, plane) + x
-                        first += load(coefficients, weight, LANES) * load(fields, source, LANES)
-                        second += load(coefficients, weight + LANES, LANES) * load(fields, source + LANES, LANES)
+                        weights = load(values, read(row_starts, y * planes + plane) + x, LANES)
+                        sums = add_by_parts(sums, weights, load(fields, read(sources, plane) + origin + x, LANES))
                 else:
                     # Columns whose neighbours wrap around go one at a time.
-                    count = min(LANES, right - x) if left <= x < right else 1
+                    count = right - x if left <= x < right else 1
                     for plane in range(planes):
-                        source = rows[plane] - steps[plane] + (x + steps[plane]) % nx
-                        first += load(coefficients, row_starts[y, plane] + x, count) * load(fields, source, count)
-                first, second, at = scale * first, scale * second, here + x
+                        source = origin + neighbour_rows[y, plane] * nx + (x + steps[plane]) % nx
+                        if left <= x < right:
+                            source = origin + sources[plane] + x
+                        weights = load(values, row_starts[y, plane] + x, count)
+                        sums = add_by_parts(sums, weights, load(fields, source, count))
+                result, node = scale * join_parts(sums), y * nx + x
+                if row_scale is not None:
+                    result *= load(row_scale, node, count)
                 if base is not None:
-                    first += load(base, at, count)
-                    if count > LANES:
-                        second += load(base, at + LANES, LANES)
-                store(out, at, count, first)
-                if count > LANES:
-                    store(out, at + LANES, LANES, second)
+                    result += load(base, origin + node, count)
+                store(out, origin + node, count, result)
                 x += count
 
 
