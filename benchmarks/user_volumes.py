@@ -1,42 +1,32 @@
 """Helmholtz matrices on 3-D grids as people assemble them: the volumes of `user_matrices.py`."""
 
-import functools
 import itertools
 
-import numpy as np
 import scipy.sparse as sp
-from user_matrices import SPACING, depth, diag, difference, second, stretched, walls
+import user_matrices
+from user_matrices import (
+    SPACING,
+    Layers,
+    damped,
+    diag,
+    flux_form,
+    grid_sum,
+    on_faces,
+    product,
+    second,
+    sponge,
+    walls,
+    wavenumbers,
+    wrapped,
+)
 
-LAYER = 4
-CONVENTIONS = {}
-
-
-def convention(build):
-    CONVENTIONS[build.__name__] = build
-    return build
-
-
-def assemble(name, speed, points_per_wavelength=8.0):
-    """`speed` is (nz, ny, nx), and covers the absorbing layers too."""
-    return sp.csr_array(CONVENTIONS[name](2 * np.pi * speed.min() / (points_per_wavelength * SPACING) / speed))
-
-
-def product(factors):
-    return functools.reduce(lambda left, right: sp.kron(left, right, format="csr"), factors)
-
-
-def along(axis, matrix, shape):
-    return product(matrix if each == axis else sp.eye_array(n) for each, n in enumerate(shape))
+# Thin enough to leave room inside the smallest grids.
+THIN_LAYERS = Layers(sponge=4, pml=4, reflection=1e-3)
 
 
-def grid_sum(matrices):
-    matrices = list(matrices)
-    return sum(along(axis, matrix, [each.shape[0] for each in matrices]) for axis, matrix in enumerate(matrices))
-
-
-def damped(k):
-    profiles = (depth(np.arange(n), n, LAYER) ** 2 for n in k.shape)
-    return diag(k**2 * (1 - 1j * functools.reduce(np.maximum.outer, profiles)))
+def assemble(name, speed, points_per_wavelength=8.0, layers=THIN_LAYERS):
+    """`speed` is (nz, ny, nx), and covers the absorbing layers too. The grid is the reverse under "column_major"."""
+    return sp.csr_array(ALL_CONVENTIONS[name](wavenumbers(speed, points_per_wavelength), layers))
 
 
 def mixed(k, order):
@@ -48,69 +38,49 @@ def mixed(k, order):
     )
 
 
-@convention
-def sponge(k):
-    return grid_sum(map(second, k.shape)) - damped(k)
+def sommerfeld(k, layers):
+    """With one wavenumber for all the sides."""
+    return grid_sum(*(walls(n, 1j * k.mean(), 1j * k.mean()) for n in k.shape)) - diag(k**2)
 
 
-@convention
-def opposite_signs(k):
-    return -sponge(k).conj()
+def unequal_spacing(k, layers):
+    """Three different spacings, in a sponge."""
+    differences = (second(n, SPACING * share) for n, share in zip(k.shape, (0.5, 1, 0.8), strict=True))
+    return grid_sum(*differences) - damped(k, layers)
 
 
-@convention
-def speed_squared(k):
-    return diag(1 / k**2) @ sponge(k)
+def density(k, layers):
+    """It grows as the speed's square, and faces take its harmonic mean."""
+    rho = 1000 * (k.max() / k) ** 2
+    return diag(rho) @ flux_form([1 / on_faces(rho, axis) for axis in range(3)], k.shape) - damped(k, layers)
 
 
-@convention
-def identity_rows(k):
-    inside = np.pad(np.ones(np.subtract(k.shape, 2)), 1)
-    return diag(inside) @ sponge(k) + diag(1 - inside)
+def periodic(k, layers):
+    """Along y and x, through the sponge."""
+    return grid_sum(second(len(k)), *map(wrapped, k.shape[1:])) - damped(k, layers)
 
 
-@convention
-def pml(k):
-    return grid_sum(stretched(n, k, LAYER, reflection=1e-3) for n in k.shape) - diag(k**2)
+def nineteen_point(k, layers):
+    return sponge(k, layers) - mixed(k, 2) / (6 * SPACING**2)
 
 
-@convention
-def sommerfeld(k):
-    return grid_sum(walls(n, 1j * k.mean(), 1j * k.mean()) for n in k.shape) - diag(k**2)
+def twenty_seven_point(k, layers):
+    return nineteen_point(k, layers) + mixed(k, 3) / (30 * SPACING**2)
 
 
-@convention
-def unequal_spacing(k):
-    return grid_sum(second(n, SPACING * share) for n, share in zip(k.shape, (0.5, 1, 0.8), strict=True)) - damped(k)
-
-
-@convention
-def density(k):
-    rho, flux = 1000 * (k.max() / k) ** 2, 0
-    for axis, n in enumerate(k.shape):
-        D, nodes = along(axis, difference(n), k.shape), np.arange(-1, n + 1).clip(0, n - 1)
-        flux = flux + D.T @ diag(2 / (rho.take(nodes[1:], axis) + rho.take(nodes[:-1], axis))) @ D
-    return diag(rho) @ flux - damped(k)
-
-
-@convention
-def periodic(k):
-    """Along y and x."""
-    wraps = [sp.coo_array(([-1.0, -1.0], ([0, n - 1], [n - 1, 0])), shape=(n, n)) / SPACING**2 for n in k.shape]
-    return sponge(k) + grid_sum([0 * wraps[0], *wraps[1:]])
-
-
-@convention
-def nineteen_point(k):
-    return sponge(k) - mixed(k, 2) / (6 * SPACING**2)
-
-
-@convention
-def twenty_seven_point(k):
-    return nineteen_point(k) + mixed(k, 3) / (30 * SPACING**2)
-
-
-@convention
-def wide_cross(k):
-    """Fourth order, with five nodes along each axis."""
-    return grid_sum(K + K @ K * SPACING**2 / 12 for K in map(second, k.shape)) - damped(k)
+_PLANE = user_matrices.CONVENTIONS
+ALL_CONVENTIONS = {
+    **{name: build for name, build in _PLANE.items() if name != "nine_point"},
+    "compact": _PLANE["nine_point"],
+    # Four conventions come in a second form, which takes the plain name.
+    "sommerfeld_local": _PLANE["sommerfeld"],
+    "unequal_spacing_pml": _PLANE["unequal_spacing"],
+    "density_arithmetic": _PLANE["density"],
+    "periodic_pml": _PLANE["periodic"],
+    **{
+        build.__name__: build
+        for build in (sommerfeld, unequal_spacing, density, periodic, nineteen_point, twenty_seven_point)
+    },
+}
+# Those on the grid of `speed` that a scaling of the rows makes symmetric.
+CONVENTIONS = {name: build for name, build in ALL_CONVENTIONS.items() if name not in ("column_major", "compact")}
