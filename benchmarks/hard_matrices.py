@@ -13,7 +13,7 @@ from functools import partial
 import numpy as np
 import scipy.sparse as sp
 from scipy.ndimage import gaussian_filter
-from user_matrices import depth, diag
+from user_matrices import along, depth, diag, grid_sum, on_faces
 
 # The side of the cases whose size is free.
 N = int(os.environ.get("HARD_MATRIX_SIDE", 240))
@@ -39,21 +39,16 @@ def widths(n, spacing, k, pml, reflection=1e-6, power=2):
 
 
 def helmholtz(k, rho=1.0, pml=20, dz=1.0, dx=1.0, harmonic=False, k_pml=None, **profile):
-    """-div(grad u / rho) - k^2 u / rho on five points, with a PML on all sides.
+    """-div(grad u / rho) - k^2 u / rho on five points, or seven in a volume, with a PML on all sides.
 
-    A face takes the mean of 1 / rho, or with `harmonic` the reciprocal of the mean of rho.
+    A face takes the mean of 1 / rho, or with `harmonic` the reciprocal of the mean of rho. A volume's dy is `dx`.
     """
-    ny, nx = k.shape
-    rho = np.broadcast_to(rho, k.shape)
-    k_pml = k_pml or abs(k).mean()
-    (ynode, yface), (xnode, xface) = (widths(n, h, k_pml, pml, **profile) for n, h in ((ny, dz), (nx, dx)))
-    f = np.pad(rho if harmonic else 1 / rho, 1, mode="edge")
-    by, bx = (f[1:, 1:-1] + f[:-1, 1:-1]) / 2, (f[1:-1, 1:] + f[1:-1, :-1]) / 2
-    if harmonic:
-        by, bx = 1 / by, 1 / bx
-    Dy, Dx = sp.kron(difference(ny), sp.eye_array(nx)), sp.kron(sp.eye_array(ny), difference(nx))
-    A = diag(np.repeat(1 / ynode, nx)) @ Dy.T @ diag(by / yface[:, None]) @ Dy
-    A = A + diag(np.tile(1 / xnode, ny)) @ Dx.T @ diag(bx / xface) @ Dx
+    rho, k_pml, A = np.broadcast_to(rho, k.shape), k_pml or abs(k).mean(), 0
+    for axis, n in enumerate(k.shape):
+        node, face = widths(n, dx if axis else dz, k_pml, pml, **profile)
+        b = 1 / on_faces(rho, axis) if harmonic else on_faces(1 / rho, axis)
+        gradient = along(axis, diag(1 / face) @ difference(n), k.shape)
+        A = A + along(axis, diag(1 / node) @ difference(n).T, k.shape) @ diag(b) @ gradient
     return sp.csr_array(A - diag(k**2 / rho)), k.shape
 
 
@@ -137,12 +132,12 @@ def inclusion(inside, ppw):
     return acoustic(np.where(radius(110, 130) < 50, inside, 1.0), ppw)
 
 
-def pixels(ppw, speed=1.0, rho=1.0, binary=False, n=N, loss=0.0):
+def pixels(ppw, speed=1.0, rho=1.0, binary=False, shape=(N, N), **options):
     """Speed and density independent from node to node, from 1 to the given values."""
-    u, v = np.random.default_rng(0).random((2, n, n))
+    u, v = np.random.default_rng(0).random((2, *shape))
     if binary:
         u, v = u.round(), v.round()
-    return acoustic(speed**u, ppw, rho**v, loss, harmonic=True)
+    return acoustic(speed**u, ppw, rho**v, harmonic=True, **options)
 
 
 def waveguide(ppw):
@@ -196,9 +191,9 @@ def complex_frequency(loss, ppw=12):
     return acoustic(smooth(), ppw, loss=loss)
 
 
-def poisson(shift=0.0, contrast=1.0):
-    k = np.full((N, N), np.sqrt(-shift + 0j))
-    A, shape = helmholtz(k, np.where(noise((N, N), 8) > 0.5, contrast, 1.0), pml=0, harmonic=True)
+def poisson(shift=0.0, contrast=1.0, shape=(N, N)):
+    k = np.full(shape, np.sqrt(-shift + 0j))
+    A, _ = helmholtz(k, np.where(noise(shape, 8) > 0.5, contrast, 1.0), pml=0, harmonic=True)
     return sp.csr_array(A.real), shape
 
 
@@ -213,12 +208,13 @@ def refined_middle(factor, ppw=12):
     return acoustic(smooth(), ppw, dz=h, dx=h)
 
 
-def duct(shape, ppw):
+def duct(shape, ppw, pml=20):
     """Uniform and lossless between Dirichlet walls, with a PML at the two ends only."""
-    (ny, nx), k = shape, 2 * np.pi / ppw
-    node, face = widths(nx, 1.0, k, 20)
-    along = diag(1 / node) @ difference(nx).T @ diag(1 / face) @ difference(nx)
-    return sp.csr_array(sp.kronsum(along, difference(ny).T @ difference(ny)) - k**2 * sp.eye_array(ny * nx)), shape
+    (*across, nx), k = shape, 2 * np.pi / ppw
+    node, face = widths(nx, 1.0, k, pml)
+    lengthwise = diag(1 / node) @ difference(nx).T @ diag(1 / face) @ difference(nx)
+    A = grid_sum(*(difference(n).T @ difference(n) for n in across), lengthwise)
+    return sp.csr_array(A - k**2 * sp.eye_array(A.shape[0])), shape
 
 
 def long_waveguide(length, ppw):
@@ -245,7 +241,7 @@ CASES = {
     **{f"slow_disc_{q}": partial(inclusion, 0.1, q) for q in (6.5, 13)},
     # Pixel-scale disorder
     **{f"pixel_speed_{q}": partial(pixels, q, speed=3.0) for q in (6.5, 12)},
-    "pixel_speed_large": partial(pixels, 6.5, speed=3.0, n=400),
+    "pixel_speed_large": partial(pixels, 6.5, speed=3.0, shape=(400, 400)),
     "pixel_speed_binary": partial(pixels, 8, speed=3.0, binary=True),
     **{f"pixel_density_times_{c}": partial(pixels, 12, rho=float(c)) for c in (2, 10)},
     # Photonics
