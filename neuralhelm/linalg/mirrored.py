@@ -37,7 +37,8 @@ class MirroredStencil(StoredPlanes):
     def empty(cls, offsets: tuple[Offset, ...], grid_shape: Shape, dtype: torch.dtype) -> "MirroredStencil":
         """For offsets of both signs. Fill the upper `planes` before use, with zeros where they reach past an edge."""
         size, strides = math.prod(grid_shape), [math.prod(grid_shape[axis + 1 :]) for axis in range(len(grid_shape))]
-        starts, gaps, end = {}, [], 0
+        gaps: list[slice] = []
+        starts, end = {}, 0
         for offset in filter(is_upper, offsets):
             # The step is negative only if the offset leaves the grid from every node.
             step = max(0, int(np.dot(offset, strides)))

@@ -6,7 +6,7 @@ A plane couples node x of row y to node ``x + steps[plane]`` of row ``neighbour_
 import numpy as np
 
 from neuralhelm.linalg.cpu.runtime import kernel
-from neuralhelm.linalg.cpu.simd import LANES, add_by_parts, differ, join_parts, load, read, store, write, zeros_for
+from neuralhelm.linalg.cpu.simd import LANES, add_by_parts, differ, join_parts, load, prefetch, read, store, write, zeros_for
 
 
 @kernel
@@ -91,7 +91,10 @@ def apply_rows(
                     # The last pack steps back to end with the others.
                     x, count = min(x, right - LANES), LANES
                     for plane in range(planes):
-                        weights = load(values, read(row_starts, y * planes + plane) + x, LANES)
+                        at = read(row_starts, y * planes + plane) + x
+                        # The processor does not follow as many streams as a volume has planes.
+                        prefetch(values, at + 4 * LANES)
+                        weights = load(values, at, LANES)
                         sums = add_by_parts(sums, weights, load(fields, read(sources, plane) + origin + x, LANES))
                 else:
                     # Columns whose neighbours wrap around go one at a time.
