@@ -129,28 +129,29 @@ def measure(name: str, folder: Path, many: int) -> dict[str, float]:
             if not (residual := np.linalg.norm(source - A @ solution) / np.linalg.norm(source)) <= 1.001 * RTOL:
                 raise SystemExit(f"residual {residual:.1e}")
 
-    def run(b: np.ndarray, given: np.ndarray, solves: int) -> tuple[list[float], int]:
+    def run(*calls: tuple[np.ndarray, np.ndarray]) -> tuple[list[float], int]:
         gc.collect()
         marks, solve = [time.perf_counter()], set_up()
-        for _ in range(solves):
+        for _, given in calls:
             marks.append(time.perf_counter())
             x = None
             x = solve(given)
         seconds, peak = np.diff([*marks, time.perf_counter()]).tolist(), resident_bytes("VmHWM")
-        check(x, b)
+        check(x, calls[-1][0])
         return seconds, peak
 
     one = sources(1)
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
     before = resident_bytes("VmRSS")
-    first, peak = run(*one, 1)
+    first, peak = run(one)
     runs = [first]
     while sum(map(sum, runs)) < (QUICK_SECONDS if runs[1:] else LONG_SECONDS) and len(runs) < MOST_RUNS:
-        runs.append(run(*one, 2)[0])
+        # The further source is a new one, because our operator remembers its last solution.
+        runs.append(run(one, sources(1))[0])
     best = min(runs, key=lambda seconds: sum(seconds[:2]))
     result = {"set_up": best[0], "solve": best[1], "further": min(seconds[-1] for seconds in runs)}
     if many:
-        seconds = run(*sources(many), 1)[0]
+        seconds = run(sources(many))[0]
         result |= {"many": sum(seconds), "many_solve": seconds[1]}
     return result | {"first": sum(first), "bytes": peak - before}
 
