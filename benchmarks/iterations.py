@@ -9,6 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 from hard_matrices import CASES
 from scipy.sparse.linalg import gmres
+from sklearn.base import clone
 from user_matrices import CONVENTIONS, assemble
 
 from neuralhelm import HelmholtzProblem, NeuralHelmholtzPreconditioner, datasets
@@ -39,6 +40,11 @@ def scipy_steps(precond: NeuralHelmholtzPreconditioner, A: sp.sparray) -> int:
     )
     require_solved(A, x, b)
     return len(steps)
+
+
+def by_name(precond: NeuralHelmholtzPreconditioner, A: sp.sparray) -> NeuralHelmholtzPreconditioner:
+    """The same method, asked for by name. That gives SciPy its fixed map; under "auto", gmres takes one step."""
+    return clone(precond).set_params(architecture=precond.architecture_).fit(A)
 
 
 def paper_operator(speed: np.ndarray) -> sp.csr_array:
@@ -77,7 +83,7 @@ def run_media(precond: NeuralHelmholtzPreconditioner, options: argparse.Namespac
                 A = build(media.load_speed(options.data, name, (side, side)))
                 precond.fit(A)
                 ours[name] = _marked(precond, count(precond, A))
-                scipys[name] = _marked(precond, scipy_steps(precond, A))
+                scipys[name] = _marked(precond, scipy_steps(by_name(precond, A), A))
             print(f"| {side} | {operator} | {_tally(ours)} | {_tally(scipys)} |", flush=True)
 
 
@@ -100,12 +106,8 @@ def run_hard(precond: NeuralHelmholtzPreconditioner, options: argparse.Namespace
     print("| Case | solve | SciPy's gmres |\n| --- | --- | --- |")
     for name, build in CASES.items():
         A, _ = build()
-        print(
-            f"| {name} |",
-            " | ".join(_marked(precond, run(precond.fit(A), A)) for run in (count, scipy_steps)),
-            "|",
-            flush=True,
-        )
+        counts = count(precond.fit(A), A), scipy_steps(by_name(precond, A), A)
+        print(f"| {name} |", " | ".join(_marked(precond, each) for each in counts), "|", flush=True)
 
 
 def main() -> None:

@@ -23,19 +23,17 @@ def layered_speed(nz: int, nx: int) -> np.ndarray:
 def solve(speed: np.ndarray) -> tuple[np.ndarray, str]:
     problem = HelmholtzProblem(speed, frequency=FREQUENCY, spacing=SPACING)
     A, b = problem.matrix(), problem.point_source((3 * SPACING, 0.4 * speed.shape[1] * SPACING))
-    steps: list[float] = []
 
     start = time.perf_counter()
     precond = NeuralHelmholtzPreconditioner().fit(A)
-    u, info = gmres(A, b, M=precond.as_linear_operator(), rtol=1e-7, callback=steps.append, callback_type="pr_norm")
+    u, info = gmres(A, b, M=precond.as_linear_operator(), rtol=1e-7)
     seconds = time.perf_counter() - start
 
     if info != 0:
         raise SystemExit("gmres did not converge.")
     residual = np.linalg.norm(b - A @ u) / np.linalg.norm(b)
     return problem.field(u), (
-        f"{A.shape[0]:,} unknowns, {precond.architecture_}: {len(steps)} iterations, "
-        f"true residual {residual:.1e}, {seconds:.2f} s with set-up"
+        f"{A.shape[0]:,} unknowns, {precond.architecture_}: true residual {residual:.1e}, {seconds:.2f} s with set-up"
     )
 
 

@@ -13,10 +13,7 @@ def test_layered_model(tmp_path, capsys):
     runpy.run_path(str(EXAMPLES / "layered_model.py"))["main"](
         ["--shape", "210", "260", "--output", str(tmp_path / "a.png")]
     )
-    iterations, residual = re.search(
-        r"two-grid: (\d+) iterations, true residual (\S+),", capsys.readouterr().out
-    ).groups()
-    assert int(iterations) <= 10
+    residual = re.search(r"two-grid: true residual (\S+),", capsys.readouterr().out)[1]
     assert float(residual) <= 1e-7
     with PIL.Image.open(tmp_path / "a.png") as picture:
         assert picture.width > picture.height > 300

@@ -18,6 +18,7 @@ from neuralhelm.linalg.dispatch import is_tracked
 from neuralhelm.linalg.errors import ConvergenceError
 from neuralhelm.linalg.krylov import Ending
 from neuralhelm.linalg.stencil import shape_in_words
+from neuralhelm.solvers.accurate_inverse import AccurateInverse
 from neuralhelm.solvers.choice import Request, Workload
 from neuralhelm.solvers.networks import LEARNED_ARCHITECTURES, TWO_GRID, Network, load_weights, network_from
 from neuralhelm.solvers.result import SolveResult
@@ -65,8 +66,9 @@ class NeuralHelmholtzPreconditioner(BaseEstimator):
     Attributes
     ----------
     architecture_ : str
-        The method in use. Under ``"auto"``, it turns to ``"exact"`` when the cycle stalls, or when one call brings
-        enough right-hand sides to pay for factoring and `weights`, `fine_tune_steps` and `iteration` are left alone.
+        The method in use. Under ``"auto"``, it turns to ``"exact"`` when the cycle stalls, or when one call or one
+        operator gets enough right-hand sides to pay for factoring and `weights`, `fine_tune_steps` and `iteration`
+        are left alone.
     reason_ : str
         The method in words, and why it was chosen.
     grid_shape_ : tuple of int
@@ -207,12 +209,20 @@ class NeuralHelmholtzPreconditioner(BaseEstimator):
         return f"{settings}\n  {self._summary()}" if self.__sklearn_is_fitted__() else settings
 
     def as_linear_operator(self) -> LinearOperator:
-        """The preconditioner as one fixed linear map close to the inverse of A, for ``M=`` in a Krylov solver.
+        """The inverse of A, for ``M=`` in a Krylov solver or ``OPinv=`` in ``eigs``.
 
-        It has ``rmatvec`` and ``matmat``, is real if A is, and outlives this estimator. Under ``"auto"``, the first
-        call tries the cycle for a few iterations, and factors the matrix if it is slow.
+        Under ``"auto"`` and ``"exact"``, each application solves to a residual of 1e-10, or `rtol` if that is tighter,
+        or as far as rounding allows. It raises `ConvergenceError` if it cannot. The last solution is remembered, so
+        SciPy's ``gmres`` pays for one solve. ``"auto"`` factors the matrix if the cycle stalls, or once the operator
+        has had enough vectors to pay for that.
+
+        ``"two-grid"`` and the paper's networks give a cheap fixed linear map that is only close to the inverse. It
+        suits preconditioning a nearby matrix, and is wrong for ``eigs``.
+
+        Either has ``rmatvec`` and ``matmat``, is real if A is, and outlives this estimator.
         """
-        return self._fitted.operator()
+        solver = self._fitted
+        return solver.fixed_map() or AccurateInverse(solver, self._stopping(None), may_factor=self._may_factor)
 
     def solve(self, b: Any, *, x0: Any = None, rtol: float | None = None, trans: str = "N") -> Any:
         """Solve ``A x = b``.
@@ -306,9 +316,14 @@ class NeuralHelmholtzPreconditioner(BaseEstimator):
         if guesses and guesses.count != sources.count:
             raise ValueError(f"x0 must have the shape of b, {sources.shape}; its shape is {guesses.shape}.")
         workload = Workload(sources.count, results_held=sources.count)
-        if self.weights in (None, "shipped") and not self.fine_tune_steps and self.iteration == "krylov":
+        if self._may_factor:
             self._solver.prepare_for(workload)
         return sources, guesses, workload
+
+    @property
+    def _may_factor(self) -> bool:
+        """Someone who has tuned the cycle wants it used, however many right-hand sides come."""
+        return self.weights in (None, "shipped") and not self.fine_tune_steps and self.iteration == "krylov"
 
     @property
     def _fitted(self) -> Solver:

@@ -67,6 +67,9 @@ class Method:
     def transposed_matrix(self) -> Stencil | SparseMatrix:
         return self.matrix.transposed()
 
+    def matrix_for(self, transposed: bool) -> Stencil | SparseMatrix:
+        return self.transposed_matrix if transposed else self.matrix
+
     @cached_property
     def with_even_rows(self) -> tuple[EvenMatrix, EvenInverse] | None:
         return evened(self.matrix, self.inverse)
@@ -89,7 +92,7 @@ class Repeated:
 
     def apply(self, fields: torch.Tensor, transposed: bool = False) -> torch.Tensor:
         inverse, ones = self.method.inverse, np.ones((len(fields), 2))
-        matrix = self.method.transposed_matrix if transposed else self.method.matrix
+        matrix = self.method.matrix_for(transposed)
         first = inverse.apply(rescaled(fields, ones[:, 0], inverse.dtype), transposed)
         second = inverse.apply(matrix.apply(first, base=fields, sign=-1), transposed)
         return combine([first, second], ones, dtype=self.dtype)[0]

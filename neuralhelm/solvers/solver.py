@@ -15,10 +15,10 @@ import torch
 from neuralhelm.linalg.equilibration import solve_in_both_scalings
 from neuralhelm.linalg.errors import ConvergenceError
 from neuralhelm.linalg.krylov import Ending, Outcome, solve_iteratively
-from neuralhelm.linalg.operator import InverseOperator
+from neuralhelm.linalg.operator import InverseOperator, apply_inverse
 from neuralhelm.linalg.stencil import Stencil
 from neuralhelm.linalg.system import System
-from neuralhelm.linalg.vectors import normalised, rescaled
+from neuralhelm.linalg.vectors import normalised, norms, rescaled
 from neuralhelm.solvers.choice import Request, Workload, choose_device, choose_group_size, choose_method
 from neuralhelm.solvers.methods import Kind, Method, Repeated, UnsuitableError, build_exact, build_learned
 from neuralhelm.solvers.networks import TWO_GRID
@@ -33,6 +33,8 @@ SINGULAR = "The matrix is singular to working precision."
 _STALLED_RATE = 0.6
 # No method can be blamed for meeting the matrix's rounding level below this.
 _ACCURATE_ENOUGH = 1e-7
+# Rounding alone leaves a residual of up to this times |A| |x|.
+_ROUNDING = 1e-14
 _ONE_SOURCE = Workload()
 
 
@@ -57,9 +59,12 @@ class Solver:
 
     def __init__(self, system: System, request: Request, workload: Workload = _ONE_SOURCE) -> None:
         self.system, self.weights, self.kind, self.reason = system, request.weights, Kind.LEARNED, ""
-        self.is_singular, self._is_trusted = False, False
+        self.is_singular = False
+        # The residual that one application of the factors leaves, if refinement can lower it.
+        self._error_of_factors = 0.0
         self.departures: list[str] = []
-        self._may_move_on = request.architecture in ("auto", "exact")
+        self._is_forced = request.architecture not in ("auto", "exact")
+        self._may_move_on = not self._is_forced
         self._learned = TWO_GRID if self._may_move_on else request.architecture
         self._device = choose_device(request.device, system.matrix)
         self._lock = threading.RLock()
@@ -142,22 +147,48 @@ class Solver:
         with_even_rows = Ending.CONVERGED_WITH_EVEN_ROWS in endings
         return SolveResult.of(x, histories, float(stopping.rtol), self._advice(set(endings)), with_even_rows)
 
-    def operator(self) -> InverseOperator:
-        """An operator never changes once it is handed out, so the cycle has to prove itself first."""
-        with self._lock:
-            return self._where_it_fits(self._proven_operator)
+    def fixed_map(self) -> InverseOperator | None:
+        """The cheap map that SciPy gets from a linear method asked for by name. With None, it gets `invert`."""
+        if not self._is_forced:
+            return None
+        method = self.method
+        inverse = Repeated(method) if self.architecture == TWO_GRID else method.inverse
+        return InverseOperator(inverse, self.system, method.device, self.group_size(_ONE_SOURCE))
 
-    def _proven_operator(self, device: torch.device) -> InverseOperator:
-        method, at_once = self.method, self.group_size(_ONE_SOURCE)
-        if self.architecture != TWO_GRID:
-            return InverseOperator(method.inverse, self.system, device, at_once)
-        twice = Method(Repeated(method), method.matrix, device)
-        if self._may_move_on and not self._is_trusted:
-            # A healthy cycle passes the short test. A slower one gets the chance to show that it stays on course.
-            self._is_trusted = self._probe(twice, 1e-4, 2) <= 1e-4 or self._probe(twice, 1e-7, 10) <= 1e-7
-            if not self._is_trusted and self._move_on(method, f"{self.kind.value} was too slow on a trial source"):
-                return self.operator()
-        return InverseOperator(twice.inverse, self.system, device, at_once)
+    def invert(
+        self, b: torch.Tensor, stopping: Stopping, *, transposed: bool, x0: torch.Tensor | None = None
+    ) -> torch.Tensor:
+        """Like `solutions`, for one group on the CPU, but content with the rounding level.
+
+        Factors are simply applied where that is enough. So a nearly singular matrix gives the huge solutions that an
+        eigensolver is after, although their residual is large.
+        """
+        if not self.factors_reach(stopping.rtol):
+            outcome = self.solve(b, stopping, transposed=transposed, x0=x0)
+            has_missed = _has_failed(outcome) or Ending.OUT_OF_ITERATIONS in outcome.endings
+            residuals = [history[-1] for history in outcome.histories]
+            if not has_missed or all(residuals <= _rounding_level(outcome.x, b, self.system.unit).clip(stopping.rtol)):
+                return outcome.x
+            # The solve may have moved on to factors.
+            if not self.factors_reach(stopping.rtol):
+                raise ConvergenceError(self.summary(None, outcome.endings, outcome.histories, stopping).message)
+        return self._where_it_fits(
+            lambda device: apply_inverse(self.method.inverse, self.system.unit, device, b, transposed)
+        )
+
+    def factors_reach(self, rtol: float) -> bool:
+        """Whether there are factors, and one application of them reaches `rtol` or the rounding level."""
+        with self._lock:
+            return self.kind is not Kind.LEARNED and self._error_of_factors <= rtol
+
+    def product(self, x: torch.Tensor, *, transposed: bool) -> torch.Tensor:
+        """The user's matrix times fields, on their device."""
+
+        def multiply_on(device: torch.device) -> torch.Tensor:
+            image = self.method.matrix_for(transposed).apply(moved(x, device))
+            return moved(rescaled(image, np.full(len(x), self.system.unit)), x.device)
+
+        return self._where_it_fits(multiply_on)
 
     def _where_it_fits(self, job: Callable[[torch.device], Result]) -> Result:
         """``job(device)`` for the method's device. Under "auto", the method moves to the CPU if a GPU runs short."""
@@ -196,7 +227,7 @@ class Solver:
                 report=report,
             )
             guess = None if x0 is None else x0.to(method.device)
-            matrix = method.transposed_matrix if transposed else method.matrix
+            matrix = method.matrix_for(transposed)
             even = method.transposed_with_even_rows if transposed else method.with_even_rows
             later = solve_in_both_scalings(iterate, (matrix, method.inverse), even, b.to(method.device), guess)
             outcome = outcome.continued_by(later) if outcome else later
@@ -244,17 +275,18 @@ class Solver:
     def _use_exact(self, kind: Kind, reason: str) -> None:
         """Take the first exact method from `kind` on that solves a trial source."""
 
-        def tried(device: torch.device) -> tuple[Method, float]:
+        def tried(device: torch.device) -> tuple[Method, float, float]:
             method = build_exact(kind, self.system, device)
-            return method, self._probe(method, 1e-6, 3, is_exact=True)
+            return method, *self._probe(method)
 
         while True:
-            method, residual = where_it_fits(self._device if kind is Kind.DISSECTION else "cpu", tried)
+            method, residual, error = where_it_fits(self._device if kind is Kind.DISSECTION else "cpu", tried)
             if residual <= 1e-6 or kind.fallback is None:
                 break
             del method
             kind, reason = kind.fallback, f"{kind.value} was not accurate enough"
         self._method, self.kind, self.reason, self.is_singular = method, kind, reason, not residual < 1e-4
+        self._error_of_factors = 0.0 if self.is_singular else error
 
     def _move_on(self, failed: Method, reason: str) -> bool:
         """Replace a method that failed, memory permitting. Return whether there is now another to try."""
@@ -268,18 +300,26 @@ class Solver:
             return self._method is not failed
 
     @recycling()
-    def _probe(self, method: Method, rtol: float, max_iter: int, *, is_exact: bool = False) -> float:
-        """The residual left on a fixed noise, with every row counting alike."""
+    def _probe(self, method: Method) -> tuple[float, float]:
+        """The residuals that factors leave on a fixed noise, with every row counting alike.
+
+        The first is after refinement. The second is before it, and is zero if rounding explains it.
+        """
         rng, noise = np.random.default_rng(0), empty((1, *method.matrix.grid_shape), torch.complex128)
         # Drawing every number would take as long as an iteration; a period that is prime does as well.
         period, values = np.exp(2j * np.pi * rng.random(min(self.system.size, 65521))), noise.numpy().reshape(-1)
         for first in range(0, len(values), len(period)):
             values[first : first + len(period)] = period[: len(values) - first]
         matrix, inverse = method.with_even_rows or (method.matrix, method.inverse)
-        outcome = solve_iteratively(
-            matrix, inverse, moved(noise, method.device), rtol=rtol, max_iter=max_iter, is_exact=is_exact
-        )
-        return outcome.histories[0][-1]
+        outcome = solve_iteratively(matrix, inverse, moved(noise, method.device), rtol=1e-6, max_iter=3, is_exact=True)
+        history = outcome.histories[0]
+        return history[-1], 0.0 if history[1] <= _rounding_level(outcome.x, noise)[0] else history[1]
+
+
+def _rounding_level(x: torch.Tensor, b: torch.Tensor, unit: float = 1.0) -> np.ndarray:
+    """The relative residuals that rounding explains, for a matrix with entries near `unit`."""
+    (x, x_sizes), (b, b_sizes) = normalised(x, "x"), normalised(b, "b")
+    return _ROUNDING * (unit * x_sizes / b_sizes) * norms(x) / norms(b).clip(np.finfo(float).tiny)
 
 
 def _has_failed(outcome: Outcome) -> bool:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from hard_matrices import CASES, smooth
-from iterations import count, paper_operator, scipy_steps
+from iterations import by_name, count, paper_operator, scipy_steps
 from samples import distance, helmholtz
 from scipy.sparse.linalg import splu
 from user_matrices import CONVENTIONS, assemble
@@ -33,7 +33,7 @@ def test_headline_counts(medium, boundary, most):
     }[boundary]()
     precond = fitted(A)
     assert count(precond, A) <= most
-    assert scipy_steps(precond, A) <= 10
+    assert scipy_steps(by_name(precond, A), A) <= 10
     assert precond.architecture_ == "two-grid"
 
 
@@ -76,7 +76,7 @@ def test_options_of_the_problem_take_the_cycle(options):
 def test_hard_matrices(name):
     A, _ = CASES[name]()
     assert count(fitted(A), A) <= {"pixel_speed_6.5": 23, "pixel_speed_binary": 27}.get(name, 12)
-    assert scipy_steps(fitted(A), A) <= 12
+    assert scipy_steps(fitted(A), A) == 1
     b = np.ones(A.shape[0])
     forced = fitted(A, architecture="two-grid", max_iter=3).solve_with_info(b)
     assert forced.residual == pytest.approx(np.linalg.norm(b - A @ forced.x) / np.linalg.norm(b), rel=1e-3)
@@ -136,7 +136,7 @@ def test_terms_that_the_symbol_does_not_describe():
     first = [sp.diags_array([-0.05, 0.05], offsets=[-1, 1], shape=(n, n)) for n in (211, 223)]
     A = helmholtz("sponge", (211, 223)) + 0.01j * sp.kronsum(first[1], first[0]) + 0.6 * sp.kron(*first)
     assert count(fitted(A), A) <= 30
-    assert scipy_steps(fitted(A), A) <= 30
+    assert scipy_steps(fitted(A), A) == 1
 
 
 def outer_nodes(shape):
@@ -157,7 +157,7 @@ def test_large_rows_do_not_hide_a_stall():
     A, shape = CASES["pixel_speed_large"]()
     A, b = A + sp.diags_array(1e30 * outer_nodes(shape)), 1e30 * (np.arange(A.shape[0]) < shape[1])
     assert not fitted(A, max_iter=2).solve_with_info(b).converged
-    for use in (lambda precond: precond.solve(b), lambda precond: precond.as_linear_operator()):
+    for use in (lambda precond: precond.solve(b), lambda precond: precond.as_linear_operator() @ b):
         use(precond := fitted(A))
         assert precond.architecture_ == "exact"
 
