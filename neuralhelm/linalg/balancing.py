@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any, Generic, TypeVar, overload
 
 import numpy as np
 import torch
@@ -10,14 +11,18 @@ import torch
 from neuralhelm.linalg.cpu import balancing as kernels
 from neuralhelm.linalg.cpu.runtime import in_parallel
 from neuralhelm.linalg.errors import SingularMatrixError
-from neuralhelm.linalg.stencil import Shape, Stencil, as_rows
+from neuralhelm.linalg.mirrored import MirroredStencil
+from neuralhelm.linalg.scaled_symmetric import ScaledSymmetric
+from neuralhelm.linalg.stencil import Shape, Stencil, as_rows, axis_offsets
 from neuralhelm.support.devices import moved
 from neuralhelm.support.memory import CPU, empty, require_memory
 
 _SYMMETRIC_BELOW = {torch.complex64: 1e-5, torch.complex128: 1e-11}
-_DECOUPLED_BELOW = {torch.complex64: 1e-4, torch.complex128: 1e-15}
+DECOUPLED_BELOW = {torch.complex64: 1e-4, torch.complex128: 1e-15}
 _WORTH_SHARING = 2**17
 HELD_DIAGONAL = 1.0
+
+Stored = TypeVar("Stored", bound=Stencil | MirroredStencil, covariant=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,35 +47,56 @@ class Scaling:
 
 
 @dataclass(frozen=True, eq=False)
-class Balanced:
+class Balanced(Generic[Stored]):
     """A stencil whose rows are scaled towards complex symmetry, with couplings near -1 at the centre of the grid.
 
     Held nodes, whose rows have only a diagonal, are cut off from their neighbours. `free` marks the others, and is
     None if there are no held nodes.
     """
 
-    stencil: Stencil
+    stencil: Stored
     scaling: Scaling
     free: torch.Tensor | None
     asymmetry: float
 
     @property
     def symmetric(self) -> bool:
-        return self.asymmetry < _SYMMETRIC_BELOW[self.stencil.coefficients.dtype]
+        return self.asymmetry < _SYMMETRIC_BELOW[self.stencil.diagonal.dtype]
 
 
-@np.errstate(over="ignore")
-def balance(matrix: Stencil, dtype: torch.dtype, device: torch.device, *, approximately: bool = False) -> Balanced:
-    """Balance a complex128 stencil on the CPU, giving a result in `dtype` on `device`.
+@overload
+def balance(
+    matrix: Stencil, dtype: torch.dtype, device: torch.device, *, approximately: bool = False
+) -> Balanced[Stencil]: ...
+@overload
+def balance(
+    matrix: ScaledSymmetric, dtype: torch.dtype, device: torch.device, *, approximately: bool = False
+) -> Balanced[Stencil | MirroredStencil]: ...
+def balance(
+    matrix: Stencil | ScaledSymmetric, dtype: torch.dtype, device: torch.device, *, approximately: bool = False
+) -> Balanced[Any]:
+    """Balance a complex128 matrix on the CPU, giving a result in `dtype` on `device`.
 
     If no scaling makes the matrix symmetric, its rows get equal sizes, which is what pivoting wants; or, with
     `approximately`, the scaling that makes its leading terms symmetric, which is what coarsening wants.
+
+    A `ScaledSymmetric` matrix is balanced already. On the CPU its stencil is not copied, and so stays complex128.
     """
+    if isinstance(matrix, Stencil) or matrix.scales_columns:
+        return _balance_stencil(matrix.expanded(), dtype, device, approximately)
+    scaling = Scaling(matrix.inverse_scale(dtype).to(device))
+    return Balanced(matrix.stencil if device == CPU else matrix.stencil.expanded(dtype).to(device), scaling, None, 0.0)
+
+
+@np.errstate(over="ignore")
+def _balance_stencil(
+    matrix: Stencil, dtype: torch.dtype, device: torch.device, approximately: bool
+) -> Balanced[Stencil]:
     planes, shape = as_rows(matrix.coefficients), matrix.grid_shape
     for place in {CPU, device}:
         require_memory(planes[0].size * (len(planes) * dtype.itemsize + 64), "Scaling this matrix", place)
     centre, free = matrix.centre, np.empty(planes.shape[1:], bool)
-    in_parallel(kernels.mark_free, len(free), planes, centre, _DECOUPLED_BELOW[dtype], free, work=planes.size)
+    in_parallel(kernels.mark_free, len(free), planes, centre, DECOUPLED_BELOW[dtype], free, work=planes.size)
     if not (all_free := free.all()) and len(zero_rows := np.flatnonzero(~free & (planes[centre] == 0))):
         raise SingularMatrixError.of_zero_row(zero_rows[0])
 
@@ -107,18 +133,17 @@ def _candidate_factors(
         dict(zip(matrix.offsets, as_rows(matrix.coefficients), strict=True)),
         np.zeros(free.shape, complex),
     )
-    axes = range(matrix.ndim)
-    ways = [tuple(sign * (each == axis) for each in axes) for axis in axes for sign in (-1, 1)]
-    yield _propagated([planes.get(way, nothing) for way in ways], free, matrix.grid_shape), symmetric_below
+    ways = axis_offsets(matrix.ndim)
+    yield propagated([planes.get(way, nothing) for way in ways], free, matrix.grid_shape), symmetric_below
     if approximately:
         # Summed across the link, the terms of the other axes cancel, however they were averaged.
         beside = ([plane for offset, plane in planes.items() if np.dot(offset, way) == 1] for way in ways)
-        yield _propagated([sum(group, nothing) for group in beside], free, matrix.grid_shape), 1.0
+        yield propagated([sum(group, nothing) for group in beside], free, matrix.grid_shape), 1.0
     sizes = sum(np.abs(plane) for plane in planes.values())
     yield np.where(free, 8 / sizes, 0).astype(complex), np.inf
 
 
-def _propagated(links: list[np.ndarray], free: np.ndarray, shape: Shape) -> np.ndarray:
+def propagated(links: list[np.ndarray], free: np.ndarray, shape: Shape) -> np.ndarray:
     """Factors that make the links of a spanning tree the same both ways. `links` go back and forth along each axis."""
     (*across, left, right), middle = links, shape[-1] // 2
     rows, beside = np.arange(len(free)).reshape(shape[:-1]), np.full((*shape[:-1], len(across)), -1)

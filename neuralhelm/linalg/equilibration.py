@@ -11,10 +11,15 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from neuralhelm.linalg.cpu.runtime import in_parallel
+from neuralhelm.linalg.cpu.stencil import find_row_sizes
+from neuralhelm.linalg.dispatch import as_array, use_cpu_kernel
 from neuralhelm.linalg.krylov import Ending, Inverse, Matrix, Outcome
-from neuralhelm.linalg.stencil import Stencil
-from neuralhelm.linalg.system import SparseMatrix, row_sizes
+from neuralhelm.linalg.scaled_symmetric import ScaledSymmetric
+from neuralhelm.linalg.stencil import Stencil, StoredPlanes
+from neuralhelm.linalg.system import SparseMatrix, SystemMatrix, row_sizes
 from neuralhelm.linalg.vectors import normalised, norms, rescaled
+from neuralhelm.support.memory import empty
 
 _UNEVEN = 1e3
 
@@ -48,15 +53,15 @@ class EvenInverse:
         return self.inverse.apply(self.sizes.apply(fields), transposed)
 
 
-def evened(matrix: Stencil | SparseMatrix, inverse: Inverse) -> tuple[EvenMatrix, EvenInverse] | None:
+def evened(matrix: SystemMatrix, inverse: Inverse) -> tuple[EvenMatrix, EvenInverse] | None:
     """The system with even rows, or None if its rows are even enough as they are."""
-    if isinstance(matrix, Stencil):
-        # The diagonal alone settles most cases, at a small part of the cost.
-        if not _is_uneven(_size(matrix.diagonal)):
-            return None
-        sizes = functools.reduce(torch.maximum, map(_size, matrix.coefficients))
-    else:
+    if isinstance(matrix, SparseMatrix):
         sizes = torch.from_numpy(row_sizes(matrix.entries)).view(matrix.grid_shape)
+    # The diagonal alone settles most cases, at a small part of the cost.
+    elif _is_uneven(_largest_entries(matrix, [matrix.offsets.index((0,) * matrix.ndim)])):
+        sizes = _largest_entries(matrix, list(range(len(matrix.offsets))))
+    else:
+        return None
     if not _is_uneven(sizes):
         return None
     sizes = torch.where(sizes > 0, sizes, 1)
@@ -101,8 +106,20 @@ def solve_in_both_scalings(
     return Outcome(x, outcome.endings, outcome.histories)
 
 
-def _size(values: torch.Tensor) -> torch.Tensor:
-    return values.real.abs().add_(values.imag.abs())
+def _largest_entries(matrix: Stencil | ScaledSymmetric, planes: list[int]) -> torch.Tensor:
+    """The largest ``|real| + |imag|`` in each row, among the entries on some of the planes."""
+    stencil: StoredPlanes
+    if isinstance(matrix, ScaledSymmetric):
+        stencil, scale, steps = matrix.stencil, matrix.scale.numpy().ravel(), matrix.scale_steps
+    elif use_cpu_kernel(matrix.coefficients):
+        stencil, scale, steps = matrix, np.ones(1, complex), np.zeros_like(matrix.plane_starts)
+    else:
+        values = (matrix.coefficients[plane] for plane in planes)
+        return functools.reduce(torch.maximum, (each.real.abs().add_(each.imag.abs()) for each in values))
+    sizes = empty(matrix.grid_shape, torch.float64)
+    arguments = as_array(stencil.values), stencil.plane_starts[planes], scale, steps[planes], sizes.numpy().ravel()
+    in_parallel(find_row_sizes, sizes.numel(), *arguments, work=len(planes) * sizes.numel())
+    return sizes
 
 
 def _is_uneven(sizes: torch.Tensor) -> bool:

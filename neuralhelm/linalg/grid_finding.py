@@ -2,8 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
@@ -34,21 +34,43 @@ def read_stencil(
 
     Without `grid_shape`, the grid is the one, in two or three dimensions, on which the stencil is most compact.
     """
-    size, step = matrix.shape[0], _sampling_step(matrix.shape[0])
-    arrays = tuple(map(np.ascontiguousarray, (matrix.indptr, matrix.indices, matrix.data)))
+    return next(filter(None, (guess.stencil(factor) for guess in guesses(matrix, grid_shape))), None)
+
+
+class Guess(NamedTuple):
+    """A grid and offsets that fit at least a sample of the rows of `matrix`."""
+
+    matrix: scipy.sparse.csr_array
+    shape: Shape
+    offsets: tuple[Offset, ...]
+
+    def for_kernels(self, factor: float) -> tuple[Any, ...]:
+        """The arguments of `fill_planes` that describe the matrix."""
+        offsets = np.array([(0, *offset)[-3:] for offset in self.offsets], np.intp)
+        return _as_volume(self.shape), *_arrays_of(self.matrix), factor, offsets
+
+    def stencil(self, factor: float) -> Stencil | None:
+        """`factor` times the matrix, or None if the guess is wrong."""
+        shape, job = (len(self.offsets), *self.shape), f"Reading a matrix on a {shape_in_words(self.shape)} grid"
+        require_memory(16 * math.prod(shape), job)
+        stencil = Stencil(self.offsets, empty(shape, torch.complex128))
+        arguments, rows = (*self.for_kernels(factor), as_rows(stencil.coefficients), 0), math.prod(self.shape[:-1])
+        return stencil if all(in_parallel(kernels.fill_planes, rows, *arguments, work=self.matrix.nnz)) else None
+
+
+def guesses(matrix: scipy.sparse.csr_array, grid_shape: Shape | None) -> Iterator[Guess]:
+    """The ways to read a matrix as a stencil, best first."""
+    size, step, arrays = matrix.shape[0], _sampling_step(matrix.shape[0]), _arrays_of(matrix)
     for shape in [grid_shape] if grid_shape else _likely_shapes(size, arrays):
         # A sample of the rows nearly always shows every offset, and saves a pass over the matrix.
         for used in (kernels.find_slots(each, _as_volume(shape), *arrays) for each in (step, 1)):
             if used[kernels.TOO_FAR]:
                 break
-            offsets = _offsets(used, len(shape))
-            require_memory(16 * len(offsets) * size, f"Reading a matrix on a {shape_in_words(shape)} grid")
-            stencil = Stencil(offsets, empty((len(offsets), *shape), torch.complex128))
-            targets = np.array([(0, *offset)[-3:] for offset in offsets], np.intp), as_rows(stencil.coefficients)
-            arguments = _as_volume(shape), *arrays, factor, *targets
-            if all(in_parallel(kernels.fill_planes, size // shape[-1], *arguments, work=matrix.nnz)):
-                return stencil
-    return None
+            yield Guess(matrix, shape, _offsets(used, len(shape)))
+
+
+def _arrays_of(matrix: scipy.sparse.csr_array) -> tuple[np.ndarray, ...]:
+    return tuple(map(np.ascontiguousarray, (matrix.indptr, matrix.indices, matrix.data)))
 
 
 def _sampling_step(size: int) -> int:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from neuralhelm.linalg.dispatch import use_cpu_kernel
-from neuralhelm.linalg.stencil import Offset, Shape, Stencil, StoredPlanes, negated, shape_in_words
+from neuralhelm.linalg.stencil import Offset, Shape, Stencil, StoredPlanes, flat_step, negated, shape_in_words
 from neuralhelm.support.memory import empty, require_memory
 
 # In elements. Each plane starts this much later in its page than the last, so that they fall in different cache sets.
@@ -36,12 +36,11 @@ class MirroredStencil(StoredPlanes):
     @classmethod
     def empty(cls, offsets: tuple[Offset, ...], grid_shape: Shape, dtype: torch.dtype) -> "MirroredStencil":
         """For offsets of both signs. Fill the upper `planes` before use, with zeros where they reach past an edge."""
-        size, strides = math.prod(grid_shape), [math.prod(grid_shape[axis + 1 :]) for axis in range(len(grid_shape))]
         gaps: list[slice] = []
-        starts, end = {}, 0
+        starts, end, size = {}, 0, math.prod(grid_shape)
         for offset in filter(is_upper, offsets):
             # The step is negative only if the offset leaves the grid from every node.
-            step = max(0, int(np.dot(offset, strides)))
+            step = max(0, flat_step(offset, grid_shape))
             start = end + step + (_STAGGER * len(gaps) - end - step) % (32 * _STAGGER)
             starts[offset], starts[negated(offset)] = start, start - step
             gaps.append(slice(end, start))
@@ -80,11 +79,14 @@ class MirroredStencil(StoredPlanes):
     def transposed(self) -> "MirroredStencil":
         return self
 
-    def expanded(self) -> Stencil:
+    def expanded(self, dtype: torch.dtype | None = None) -> Stencil:
         """A copy with every plane stored."""
-        shape, dtype = (len(self.offsets), *self._shape), self._values.dtype
+        shape, dtype = (len(self.offsets), *self._shape), dtype or self._values.dtype
         require_memory(math.prod(shape) * dtype.itemsize, "Expanding this matrix")
-        return Stencil(self.offsets, torch.stack(self.planes, out=empty(shape, dtype)))
+        coefficients = empty(shape, dtype)
+        for target, plane in zip(coefficients, self.planes, strict=True):
+            target.copy_(plane)
+        return Stencil(self.offsets, coefficients)
 
     @cached_property
     def _expansion(self) -> Stencil:

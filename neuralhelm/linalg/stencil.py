@@ -38,6 +38,17 @@ def cross_offsets(dimensions: int) -> tuple[Offset, ...]:
     return tuple(offset for offset in compact_offsets(dimensions) if sum(map(abs, offset)) <= 1)
 
 
+def axis_offsets(dimensions: int) -> tuple[Offset, ...]:
+    """A step back and a step forth, along each axis in turn."""
+    axes = range(dimensions)
+    return tuple(tuple(sign * (each == axis) for each in axes) for axis in axes for sign in (-1, 1))
+
+
+def flat_step(offset: Offset, shape: Shape) -> int:
+    """How much an offset adds to the number of a node, in C order."""
+    return sum(step * math.prod(shape[axis + 1 :]) for axis, step in enumerate(offset))
+
+
 def negated(offset: Offset) -> Offset:
     return tuple(-step for step in offset)
 
@@ -202,7 +213,7 @@ class Stencil(StoredPlanes):
         """The stencil of the transposed matrix."""
         require_memory(2 * self.coefficients.nbytes, "Transposing this matrix", self.coefficients.device)
         offsets = tuple(map(negated, self.offsets))
-        return Stencil(offsets, torch.stack(list(map(_neighbour_values, self.coefficients, offsets))))
+        return Stencil(offsets, torch.stack(list(map(neighbour_values, self.coefficients, offsets))))
 
     @cached_property
     def _detached(self) -> "Stencil":
@@ -242,7 +253,7 @@ class Stencil(StoredPlanes):
             product = self.diagonal * fields
             for offset, plane in zip(self.offsets, self.coefficients, strict=True):
                 if any(offset):
-                    product = torch.addcmul(product, plane, _neighbour_values(fields, offset))
+                    product = torch.addcmul(product, plane, neighbour_values(fields, offset))
         if base is not None:
             return base.add(product, alpha=sign).to(dtype)
         return (product if sign == 1 else -product).to(dtype)
@@ -276,14 +287,14 @@ def neighbour_tables(offsets: tuple[Offset, ...], shape: Shape) -> tuple[np.ndar
     return rows, steps[-1].copy()
 
 
-def _neighbour_values(fields: torch.Tensor, offset: Offset) -> torch.Tensor:
+def neighbour_values(fields: torch.Tensor, offset: Offset) -> torch.Tensor:
     return fields.roll(negated(offset), tuple(range(-len(offset), 0)))
 
 
 def correlate(offsets: tuple[Offset, ...], left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
     """The entries of ``sum(outer(left[k], right[k]))`` that lie on a stencil, as its planes."""
     if not use_cpu_kernel(left, right):
-        return torch.stack([(left * _neighbour_values(right, offset)).sum(0) for offset in offsets])
+        return torch.stack([(left * neighbour_values(right, offset)).sum(0) for offset in offsets])
     out = empty((len(offsets), *left.shape[1:]), left.dtype)
     rows, steps = neighbour_tables(offsets, left.shape[1:])
     arrays = rows, steps, as_rows(left), as_rows(right.to(left.dtype)), as_rows(out)

@@ -11,9 +11,11 @@ import torch
 from neuralhelm.linalg.cpu.runtime import in_parallel
 from neuralhelm.linalg.dispatch import as_array
 from neuralhelm.linalg.errors import SingularMatrixError
-from neuralhelm.linalg.grid_finding import read_stencil
+from neuralhelm.linalg.grid_finding import guesses
 from neuralhelm.linalg.numbering import find_numbering
+from neuralhelm.linalg.scaled_symmetric import ScaledSymmetric, is_worth_compacting
 from neuralhelm.linalg.stencil import Shape, Stencil
+from neuralhelm.linalg.symmetrising import read_symmetric
 from neuralhelm.linalg.vectors import power_of_two_near
 from neuralhelm.support.columns import Columns
 from neuralhelm.support.inputs import Numbers
@@ -44,6 +46,9 @@ class SparseMatrix:
         return (product if base is None else base + product).to(dtype or fields.dtype)
 
 
+SystemMatrix = Stencil | ScaledSymmetric | SparseMatrix
+
+
 @dataclass(frozen=True, eq=False)
 class System:
     """The user's matrix is `unit` times `matrix`, which is complex128 and on the CPU.
@@ -52,7 +57,7 @@ class System:
     If the user's unknowns are not in the grid's order, `order` lists the one at each node.
     """
 
-    matrix: Stencil | SparseMatrix
+    matrix: SystemMatrix
     unit: float
     is_real: bool
     order: np.ndarray | None = None
@@ -80,7 +85,10 @@ class System:
         return cls(stencil, unit, _is_real(values))
 
     @classmethod
-    def from_sparse(cls, A: Any, grid_shape: Any = None, coordinates: Numbers | None = None) -> "System":
+    def from_sparse(
+        cls, A: Any, grid_shape: Any = None, coordinates: Numbers | None = None, *, compact: bool = False
+    ) -> "System":
+        """With `compact`, a large volume's matrix is `ScaledSymmetric` if it can be."""
         if A.ndim != 2 or A.shape[0] != A.shape[1] or A.shape[0] == 0:
             raise ValueError(f"A must be a square matrix with at least one row; its shape is {A.shape}.")
         size = A.shape[0]
@@ -97,8 +105,18 @@ class System:
                 raise SingularMatrixError.of_zero_row(empty_rows[0])
             shape, order = numbering
             matrix = matrix[order][:, order].sorted_indices()
-        stencil = read_stencil(matrix, shape, 1 / unit)
-        return cls(stencil or SparseMatrix(matrix * (1 / unit), shape or (1, size)), unit, _is_real(matrix.data), order)
+        on_grid = _read_on_grid(matrix, shape, 1 / unit, compact)
+        return cls(on_grid or SparseMatrix(matrix * (1 / unit), shape or (1, size)), unit, _is_real(matrix.data), order)
+
+
+def _read_on_grid(
+    matrix: sp.csr_array, shape: Shape | None, factor: float, compact: bool
+) -> Stencil | ScaledSymmetric | None:
+    for guess in guesses(matrix, shape):
+        symmetric = read_symmetric(guess, factor) if compact and is_worth_compacting(guess.shape) else None
+        if found := symmetric or guess.stencil(factor):
+            return found
+    return None
 
 
 def row_sizes(matrix: sp.csr_array) -> np.ndarray:

@@ -17,9 +17,12 @@ _SAME_MATRIX = 1e-12
 
 
 def read_system(
-    A: Any, grid_shape: Any = None, coordinates: Numbers | None = None, *, to_factor: bool = True
+    A: Any, grid_shape: Any = None, coordinates: Numbers | None = None, *, to_factor: bool = True, compact: bool = False
 ) -> System:
-    """With `to_factor`, a problem whose factors would not fit is refused before its matrix is assembled."""
+    """With `to_factor`, a problem whose factors would not fit is refused before its matrix is assembled.
+
+    With `compact`, a large volume's matrix is `ScaledSymmetric` if it can be.
+    """
     if coordinates is not None and (grid_shape is not None or isinstance(A, HelmholtzProblem)):
         raise ValueError("coordinates are for a matrix whose grid is not known. Leave them out here.")
     if isinstance(A, HelmholtzProblem):
@@ -34,7 +37,7 @@ def read_system(
             f"A must be a SciPy sparse matrix or a HelmholtzProblem; got {type(A).__name__}. Wrap a model of speeds in "
             "HelmholtzProblem, and a dense matrix in scipy.sparse.csr_array."
         )
-    return System.from_sparse(A, grid_shape, coordinates)
+    return System.from_sparse(A, grid_shape, coordinates, compact=compact)
 
 
 def equation_behind(b: Any, system: System) -> Discretisation | None:

@@ -15,6 +15,12 @@ def _size(value: complex) -> float:
 
 
 @kernel
+def is_in_range(factor: complex) -> bool:
+    """Whether a row's factor leaves room to work in single precision."""
+    return 1e-15 < _size(factor) < 1e15
+
+
+@kernel
 def mark_free(start: int, stop: int, coefficients: np.ndarray, centre: int, tolerance: float, free: np.ndarray) -> None:
     """Mark the nodes whose rows couple to a neighbour by more than `tolerance` times the diagonal."""
     planes, _, nx = coefficients.shape
@@ -136,7 +142,7 @@ def scale_rows(
     worst = 0.0
     for y in range(start, stop):
         for x in range(nx):
-            if factors[y, x] != 0 and not 1e-15 < _size(factors[y, x]) < 1e15:
+            if factors[y, x] != 0 and not is_in_range(factors[y, x]):
                 worst = np.inf
         for plane in range(planes):
             row, step, other = neighbour_rows[y, plane], steps[plane], opposite[plane]

@@ -72,8 +72,12 @@ def fill_planes(
     factor: float,
     offsets: np.ndarray,
     coefficients: np.ndarray,
+    first_row: int,
 ) -> bool:
-    """Write `factor` times a range of grid rows to their planes. Return whether every non-zero had one."""
+    """Write `factor` times a range of grid rows to planes that begin with `first_row`.
+
+    Return whether every non-zero had a plane.
+    """
     (planes, rows, nx), ny = coefficients.shape, shape[1]
     plane_of_slot, steps, reach_y, reach_x = np.full(TOO_FAR + 1, -1), np.empty(planes, np.intp), 0, 0
     for plane in range(planes):
@@ -81,7 +85,7 @@ def fill_planes(
         plane_of_slot[_slot_of(dz, dy, dx)], steps[plane] = plane, (dz * ny + dy) * nx + dx
         reach_y, reach_x = max(reach_y, abs(dy)), max(reach_x, abs(dx))
     for row in range(start, stop):
-        z, y = divmod(row, ny)
+        (z, y), target = divmod(row, ny), row - first_row
         for x in range(nx):
             node = row * nx + x
             first, last = np.intp(read(pointers, node)), np.intp(read(pointers, node + 1))
@@ -90,16 +94,16 @@ def fill_planes(
             if is_plain:
                 for plane in range(planes):
                     is_plain &= read(columns, first + plane) - node == read(steps, plane)
-                    write(coefficients, plane * rows * nx + node, _times(factor, read(values, first + plane)))
+                    write(coefficients, (plane * rows + target) * nx + x, _times(factor, read(values, first + plane)))
             if not is_plain:
                 for plane in range(planes):
-                    coefficients[plane, row, x] = 0
+                    coefficients[plane, target, x] = 0
                 for entry in range(first, last):
                     if values[entry] != 0:
                         plane = plane_of_slot[_slot((z, y, x), np.intp(columns[entry]), shape)]
                         if plane < 0:
                             return False
-                        coefficients[plane, row, x] += _times(factor, values[entry])
+                        coefficients[plane, target, x] += _times(factor, values[entry])
     return True
 
 

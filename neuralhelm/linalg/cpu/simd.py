@@ -163,6 +163,18 @@ def conjugate(typing_context: Any, pack: Any) -> Any:
 
 
 @intrinsic
+def magnitudes(typing_context: Any, pack: Any) -> Any:
+    """Each number with its real and its imaginary part made positive."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = ir.FunctionType(arguments[0].type, [arguments[0].type])
+        function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.fabs.v{_WIDTH}f{pack.bits}")
+        return builder.call(function, arguments)
+
+    return pack(pack), generate
+
+
+@intrinsic
 def total(typing_context: Any, pack: Any) -> Any:
     """The sum over the lanes, in double precision."""
 

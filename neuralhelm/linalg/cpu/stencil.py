@@ -6,7 +6,20 @@ A plane couples node x of row y to node ``x + steps[plane]`` of row ``neighbour_
 import numpy as np
 
 from neuralhelm.linalg.cpu.runtime import kernel
-from neuralhelm.linalg.cpu.simd import LANES, add_by_parts, differ, join_parts, load, prefetch, read, store, write, zeros_for
+from neuralhelm.linalg.cpu.simd import (
+    LANES,
+    add_by_parts,
+    differ,
+    join_parts,
+    load,
+    prefetch,
+    read,
+    store,
+    write,
+    zeros_for,
+)
+
+_NODES_IN_CACHE = 1024
 
 
 @kernel
@@ -66,7 +79,7 @@ def apply_rows(
     base: np.ndarray | None,
     out: np.ndarray,
 ) -> None:
-    """``out = base + sign * row_scale * stencil(fields)`` on a range of grid rows."""
+    """``out = base + sign * row_scale * stencil(fields)`` on a range of grid rows. The scale may be one row for all."""
     (_, ny, nx), planes = fields.shape, len(steps)
     sources, scale = np.empty(planes, np.intp), np.float32(sign)
     nothing = zeros_for(values) * load(fields, 0, 0)
@@ -107,7 +120,7 @@ def apply_rows(
                         sums = add_by_parts(sums, weights, load(fields, source, count))
                 result, node = scale * join_parts(sums), y * nx + x
                 if row_scale is not None:
-                    result *= load(row_scale, node, count)
+                    result *= load(row_scale, (y * nx if len(row_scale) > nx else 0) + x, count)
                 if base is not None:
                     result += load(base, origin + node, count)
                 store(out, origin + node, count, result)
@@ -147,6 +160,30 @@ def invert_entries(start: int, stop: int, values: np.ndarray, out: np.ndarray) -
         square = value.real * value.real + value.imag * value.imag
         scale = 1 / square if square else 0.0
         write(out, index, complex(value.real * scale, -value.imag * scale))
+
+
+@kernel
+def find_row_sizes(
+    start: int,
+    stop: int,
+    values: np.ndarray,
+    plane_starts: np.ndarray,
+    scale: np.ndarray,
+    scale_steps: np.ndarray,
+    sizes: np.ndarray,
+) -> None:
+    """The largest ``|real| + |imag|`` at each of a range of nodes, among the given planes.
+
+    Each is first multiplied by `scale` at its step from the node. A shorter `scale` continues with its last value.
+    """
+    for first in range(start, stop, _NODES_IN_CACHE):
+        last = min(first + _NODES_IN_CACHE, stop)
+        sizes[first:last] = 0
+        for plane in range(len(plane_starts)):
+            at, step = plane_starts[plane], scale_steps[plane]
+            for node in range(first, last):
+                value = read(values, at + node) * read(scale, min(max(node + step, 0), len(scale) - 1))
+                write(sizes, node, max(read(sizes, node), abs(value.real) + abs(value.imag)))
 
 
 @kernel

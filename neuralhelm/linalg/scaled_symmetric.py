@@ -1,0 +1,108 @@
+"""A volume's matrix in about half the memory, as a scale for each row times a symmetric stencil."""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import scipy.sparse
+import torch
+
+from neuralhelm.linalg.cpu.runtime import in_parallel
+from neuralhelm.linalg.cpu.stencil import invert_entries
+from neuralhelm.linalg.dispatch import use_cpu_kernel
+from neuralhelm.linalg.mirrored import MirroredStencil
+from neuralhelm.linalg.stencil import Offset, Shape, Stencil, flat_step, neighbour_values
+from neuralhelm.support.memory import empty
+
+# Up to this many unknowns a volume is factored, which takes a plain stencil.
+_SMALL = 30_000
+
+
+def is_worth_compacting(grid_shape: Shape) -> bool:
+    return len(grid_shape) == 3 and math.prod(grid_shape) > _SMALL
+
+
+@dataclass(frozen=True, eq=False)
+class ScaledSymmetric:
+    """``diag(scale) @ stencil``, or its transpose with `scales_columns`. Both parts are complex128 and on the CPU.
+
+    The stencil is balanced: its couplings are near -1 at the centre of the grid, and no node is held. `scale` has the
+    grid's shape or, if it is the same at every node, that of one row of the grid.
+    """
+
+    stencil: MirroredStencil
+    scale: torch.Tensor
+    scales_columns: bool = False
+
+    @property
+    def offsets(self) -> tuple[Offset, ...]:
+        return self.stencil.offsets
+
+    @property
+    def grid_shape(self) -> Shape:
+        return self.stencil.grid_shape
+
+    @property
+    def ndim(self) -> int:
+        return self.stencil.ndim
+
+    @property
+    def reach(self) -> tuple[int, ...]:
+        return self.stencil.reach
+
+    @property
+    def periodic(self) -> tuple[bool, ...]:
+        return self.stencil.periodic
+
+    @property
+    def scale_steps(self) -> np.ndarray:
+        """For each plane, the flat step from a node to the node whose scale multiplies its coefficient."""
+        return np.array([self.scales_columns * flat_step(offset, self.grid_shape) for offset in self.offsets], np.intp)
+
+    def inverse_scale(self, dtype: torch.dtype) -> Stencil:
+        inverse = empty(self.scale.shape, dtype)
+        in_parallel(invert_entries, inverse.numel(), self.scale.numpy(), inverse.numpy(), work=inverse.numel())
+        return Stencil.from_diagonal(empty(self.grid_shape, dtype).copy_(inverse) if self._is_symmetric else inverse)
+
+    @property
+    def _is_symmetric(self) -> bool:
+        return self.scale.ndim == 1
+
+    def transposed(self) -> "ScaledSymmetric":
+        return self if self._is_symmetric else dataclasses.replace(self, scales_columns=not self.scales_columns)
+
+    def expanded(self) -> Stencil:
+        """A copy with every plane stored."""
+        result = self.stencil.expanded()
+        for offset, plane in zip(self.offsets, result.planes, strict=True):
+            plane.mul_(neighbour_values(self.scale, offset) if self.scales_columns else self.scale)
+        return result
+
+    @cached_property
+    def _expansion(self) -> Stencil:
+        return self.expanded()
+
+    def to(self, device: torch.device) -> "ScaledSymmetric | Stencil":
+        return self if device.type == "cpu" else self.expanded().to(device)
+
+    def to_csr(self) -> scipy.sparse.csr_array:
+        return self.expanded().to_csr()
+
+    def apply(
+        self,
+        fields: torch.Tensor,
+        *,
+        base: torch.Tensor | None = None,
+        sign: int = 1,
+        dtype: torch.dtype | None = None,
+    ) -> torch.Tensor:
+        """As `Stencil.apply`."""
+        dtype = dtype or fields.dtype
+        if not use_cpu_kernel(fields, base):
+            return self._expansion.apply(fields, base=base, sign=sign, dtype=dtype)
+        if self.scales_columns:
+            scaled = torch.mul(fields, self.scale, out=empty(fields.shape, torch.complex128))
+            return self.stencil.apply_in_kernel(scaled, base, sign, dtype)
+        return self.stencil.apply_in_kernel(fields, base, sign, dtype, self.scale)
