@@ -7,12 +7,14 @@ from functools import partial
 import torch
 
 from neuralhelm.discretisation.blocks import Block, TermsAt
-from neuralhelm.discretisation.boundaries import Axes
 from neuralhelm.discretisation.boxes import Box, around, as_slices, tiles
+from neuralhelm.discretisation.equation import Equation
+from neuralhelm.discretisation.fused import fused_stencil, fused_symmetric
 from neuralhelm.discretisation.model import Model
 from neuralhelm.discretisation.pieces import Piece, from_pieces, stand_in_for_pieces
-from neuralhelm.discretisation.schemes import Scheme
-from neuralhelm.linalg.stencil import Shape, Stencil, shape_in_words
+from neuralhelm.linalg.dispatch import use_cpu_kernel
+from neuralhelm.linalg.scaled_symmetric import ScaledSymmetric, is_worth_compacting
+from neuralhelm.linalg.stencil import Stencil, shape_in_words
 from neuralhelm.support.memory import empty, require_memory
 
 # Rows are assembled in blocks of about this many nodes, so that the temporaries stay in the cache.
@@ -20,21 +22,8 @@ _BLOCK_NODES = 2**15
 
 
 @dataclass(frozen=True, eq=False)
-class Discretisation:
-    """The equation on the grid, in torch and differentiable in the model.
-
-    Every term is a sum of fluxes between nodes, so dividing each row by its density and multiplying it by the complex
-    area or volume of its cell gives a symmetric matrix, unless there is a Bloch phase.
-    """
-
-    model: Model
-    frequency: float
-    axes: Axes
-    scheme: Scheme
-
-    @property
-    def grid_shape(self) -> Shape:
-        return tuple(axis.size for axis in self.axes)
+class Discretisation(Equation):
+    """The stencils of an equation, in torch and differentiable in the model."""
 
     def require_planes(self, count: float, job: str) -> None:
         """Raise `MemoryError` unless `count` complex arrays of the grid's shape fit."""
@@ -43,12 +32,29 @@ class Discretisation:
             f"{job} on a grid of {shape_in_words(self.grid_shape)} nodes, absorbing layers included,",
         )
 
-    def block(self, box: Box) -> Block:
-        return Block(box, self.axes, self.scheme, self.frequency)
-
     def matrix(self) -> Stencil:
         """The scheme's A."""
-        return self._assemble(self.scheme.matrix)
+        if not self._can_fuse:
+            return self._assemble(self.scheme.matrix)
+        self.require_planes(len(self.scheme.offsets), "Assembling a stencil")
+        return fused_stencil(self)
+
+    def compact_matrix(self) -> Stencil | ScaledSymmetric:
+        """A in about half the memory, if the grid is a large volume with no periodic side and no gradient to track."""
+        if not self._can_fuse:
+            return self.matrix()
+        self.require_planes(self.fewest_planes, "Assembling a stencil")
+        return fused_symmetric(self)
+
+    @property
+    def fewest_planes(self) -> int:
+        """How many complex arrays of the grid's shape `compact_matrix` takes."""
+        return len(self.scheme.offsets) // 2 + 2 if self._can_fuse else len(self.scheme.offsets)
+
+    @property
+    def _can_fuse(self) -> bool:
+        is_bounded = not any(axis.periodic for axis in self.axes)
+        return is_worth_compacting(self.grid_shape) and is_bounded and use_cpu_kernel(*self.model.properties)
 
     def matrix_for_gradients(self) -> Stencil:
         """A stand-in for A that holds no values and takes no memory, but leads a gradient in A back to the model."""

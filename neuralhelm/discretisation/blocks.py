@@ -34,8 +34,8 @@ class Block:
 
     def planes(self, terms_at: TermsAt, model: Model, out: torch.Tensor | None = None) -> torch.Tensor:
         """The coefficients, (offset, *box). Autograd can follow them unless they are written to `out`."""
-        k_squared = self._k_squared(model)
-        terms, density = terms_at(k_squared), None if model.density is None else self._of_model.pick(model.density)
+        k_squared, density = self._k_squared(model), self._density_with_ghosts(model)
+        terms = terms_at(k_squared)
         couplings = [self._along(dim, axis.couplings[:, self.nodes[dim]]) for dim, axis in enumerate(self._axes)]
         planes = flux_planes(terms, density, couplings)
         planes[self._centre] = self._radiating(planes[self._centre], terms, k_squared, density)
@@ -48,6 +48,16 @@ class Block:
                 scaled(planes[offset], offset, *factors, out=plane)
         self._wrap(out)
         return out
+
+    def radiation(self, model: Model) -> torch.Tensor:
+        """The part of the matrix's diagonal that is due to Sommerfeld sides."""
+        k_squared, density = self._k_squared(model), self._density_with_ghosts(model)
+        terms = self._scheme.matrix(k_squared)
+        flux = self._radiating(torch.zeros_like(shifted(k_squared, self._centre)), terms, k_squared, density)
+        return scaled(flux, self._centre, *row_and_column_factors(terms, density, len(self._axes)))
+
+    def _density_with_ghosts(self, model: Model) -> torch.Tensor | None:
+        return None if model.density is None else self._of_model.pick(model.density)
 
     def _along(self, dim: int, values: np.ndarray) -> torch.Tensor:
         """With the last axis of `values` as the grid's axis `dim`, and real if that loses nothing."""

@@ -97,13 +97,18 @@ class Axis:
         return lengths
 
     @cached_property
-    def couplings(self) -> np.ndarray:
-        """The weights of ``u[i] - u[i - 1]`` and of ``u[i] - u[i + 1]`` in minus the second difference: (2, size)."""
+    def face_weights(self) -> np.ndarray:
+        """What multiplies the difference across the face before each node, and after the last: (size + 1,)."""
         faces = 1 / self._stretch(np.arange(self.size + 1) - 0.5)
         for face, end in zip((0, -1), self.ends, strict=True):
             if end.on_last_node:
                 faces[face] = 0
-        return np.stack([faces[:-1], faces[1:]]) / self.cell_lengths
+        return faces
+
+    @cached_property
+    def couplings(self) -> np.ndarray:
+        """The weights of ``u[i] - u[i - 1]`` and of ``u[i] - u[i + 1]`` in minus the second difference: (2, size)."""
+        return np.stack([self.face_weights[:-1], self.face_weights[1:]]) / self.cell_lengths
 
     def _profiles(self, nodes: np.ndarray) -> np.ndarray:
         """For each end, a parabola that rises from 0 at the model's edge to 1 at the wall behind the layer."""

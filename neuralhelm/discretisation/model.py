@@ -48,6 +48,10 @@ class Model:
     def requires_grad(self) -> bool:
         return torch.is_grad_enabled() and self.has_history
 
+    def within(self, region: tuple[slice, ...]) -> "Model":
+        density, quality = (None if each is None else each[region] for each in (self.density, self.quality))
+        return Model(self.speed[region], density, quality)
+
     def shortest_wavelength(self, frequency: float) -> float:
         """Below a quality of 1/2 a wave decays faster than it turns, and the grid must resolve the decay instead."""
         speed = self.speed if self.quality is None else self.speed * (2 * self.quality).clamp(max=1)

@@ -115,7 +115,7 @@ class HelmholtzProblem:
         self._grid = Discretisation(tagged(model, Route.MATRIX), frequency, axes, scheme)
         self._point_grid = dataclasses.replace(self._grid, model=tagged(model, self._grid))
         self._check_resolution(model)
-        self._grid.require_planes(len(scheme.offsets), "The matrix")
+        self._grid.require_planes(self._grid.fewest_planes, "The matrix")
 
     @property
     def speed(self) -> np.ndarray:

@@ -27,8 +27,11 @@ _TAYLOR_TERMS = 6
 # In a cell that is this many times longer than its other two sides, the term of all three axes outgrows the rest. It
 # is held there, as it corrects little and its rounding errors would drown them.
 _LONGEST_CELL = 10
+# Values of k h whose squares go once around the unit circle.
+_CIRCLE = np.exp(1j * np.pi * np.arange(16) / 16)
 
 Dims = tuple[int, ...]
+Series = tuple[float, ...]
 
 
 class Terms(NamedTuple):
@@ -67,6 +70,17 @@ class Scheme(ABC):
     @abstractmethod
     def phase_step(self, kh: torch.Tensor) -> torch.Tensor:
         """The phase that a wave along an axis gains from one node to the next."""
+
+    def matrix_series(self) -> tuple[dict[Dims, Series], Series]:
+        """The terms of A and their scale as polynomials in (k h)^2 for the largest spacing, highest power first."""
+        products, scale = self.matrix(torch.from_numpy(_CIRCLE / max(self.spacing)).square())
+
+        def series(values: torch.Tensor | None) -> Series:
+            found = _taylor(np.ones(len(_CIRCLE)) * (1 if values is None else values.numpy()))
+            # The powers that a term lacks come out as rounding errors.
+            return tuple(np.where(abs(found) > 3e-16 * abs(found).max(), found, 0).tolist())
+
+        return {dims: series(values) for dims, values in products.items()}, series(scale)
 
     def phase_error(self, points_per_wavelength: float) -> float:
         """Degrees gained or lost over one wavelength in the worst direction, with the points on the coarsest axis."""
@@ -255,6 +269,9 @@ def _evaluate(
 
 @functools.lru_cache(maxsize=64)
 def _series(function: Callable[..., np.ndarray], *shares: float) -> np.ndarray:
-    """The coefficients in (k h)^2, highest first: the Fourier transform of the values on the unit circle."""
-    circle = np.exp(1j * np.pi * np.arange(16) / 16)
-    return np.fft.fft(function(*(share * circle for share in shares)), norm="forward").real[_TAYLOR_TERMS - 1 :: -1]
+    return _taylor(function(*(share * _CIRCLE for share in shares)))
+
+
+def _taylor(values: np.ndarray) -> np.ndarray:
+    """The coefficients in (k h)^2, highest first: the Fourier transform of the values on `_CIRCLE`."""
+    return np.fft.fft(values, norm="forward").real[_TAYLOR_TERMS - 1 :: -1]

@@ -77,12 +77,13 @@ class System:
         return sizes / self.unit
 
     @classmethod
-    def from_stencil(cls, stencil: Stencil) -> "System":
-        """Take over a stencil that nothing else uses."""
-        values = stencil.coefficients.numpy().reshape(-1)
+    def from_stencil(cls, stencil: Stencil | ScaledSymmetric) -> "System":
+        """Take over a matrix that nothing else uses."""
+        parts = [stencil.values] if isinstance(stencil, Stencil) else [stencil.scale, stencil.stencil.values]
+        values, *others = (part.numpy().reshape(-1) for part in parts)
         unit = _unit_of(values)
         values *= 1 / unit
-        return cls(stencil, unit, _is_real(values))
+        return cls(stencil, unit, all(map(_is_real, (values, *others))))
 
     @classmethod
     def from_sparse(

@@ -31,7 +31,7 @@ def read_system(
         if to_factor:
             require_room_to_solve(A)
         with torch.no_grad():
-            return System.from_stencil(A.stencil())
+            return System.from_stencil(A.discretisation.compact_matrix() if compact else A.stencil())
     if not scipy.sparse.issparse(A):
         raise TypeError(
             f"A must be a SciPy sparse matrix or a HelmholtzProblem; got {type(A).__name__}. Wrap a model of speeds in "
@@ -51,5 +51,5 @@ def _has_matrix(grid: Discretisation, system: System) -> bool:
     if grid.grid_shape != system.matrix.grid_shape or system.order is not None:
         return False
     noise = torch.from_numpy(np.random.default_rng(0).standard_normal((1, *grid.grid_shape)) + 0j)
-    own, fitted = grid.matrix().apply(noise), system.unit * system.matrix.apply(noise)
+    own, fitted = grid.compact_matrix().apply(noise), system.unit * system.matrix.apply(noise)
     return bool((own - fitted).abs().max() <= _SAME_MATRIX * own.abs().max())

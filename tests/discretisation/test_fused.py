@@ -1,0 +1,58 @@
+"""The kernel that assembles large volumes, against the torch form."""
+
+import numpy as np
+import pytest
+import torch
+
+from neuralhelm import HelmholtzProblem
+from neuralhelm.linalg.balancing import balance
+from neuralhelm.linalg.dispatch import plain_forms
+from neuralhelm.linalg.scaled_symmetric import ScaledSymmetric
+from neuralhelm.linalg.stencil import Stencil
+from neuralhelm.solvers.systems import read_system
+from neuralhelm.support.memory import CPU
+
+MIXED = {"top": "free", "bottom": "sommerfeld", "front": "rigid", "back": "sponge", "left": "sommerfeld"}
+
+
+@pytest.fixture(autouse=True)
+def _all_volumes_are_large(monkeypatch, several_threads):
+    monkeypatch.setattr("neuralhelm.linalg.scaled_symmetric._SMALL", 0)
+
+
+@pytest.mark.parametrize("scheme", ["accurate", "seven-point"])
+@pytest.mark.parametrize(
+    ("shape", "spacing", "boundary", "varying", "uniform"),
+    [
+        ((5, 27, 6), (0.07, 0.09, 0.1), MIXED, ("density", "quality"), {}),
+        ((4, 3, 11), 0.15, "pml", (), {}),
+        ((3, 4, 3), 1e-3, "sponge", ("quality",), {"density": 1e200}),
+        ((6, 7, 18), 0.1, "free", (), {"density": 3.0}),
+        ((4, 5, 8), 0.1, "rigid", ("density",), {}),
+        ((3, 1, 2), (0.1, 0.001, 0.002), "sommerfeld", ("density",), {"quality": 5.0}),
+    ],
+)
+def test_both_forms_of_assembly_agree(rng, scheme, shape, spacing, boundary, varying, uniform):
+    model = {name: rng.uniform(1, 3, shape) ** 3 for name in varying} | uniform
+    problem = HelmholtzProblem(
+        rng.uniform(1, 3, shape), frequency=1, spacing=spacing, boundary=boundary, scheme=scheme, layer_width=2, **model
+    )
+    with plain_forms():
+        expected = problem.stencil()
+    system, sizes = read_system(problem, compact=True), expected.coefficients.abs().sum(0)
+    assert isinstance(system.matrix, ScaledSymmetric)
+    assert system.is_real == (not expected.coefficients.imag.any())
+    for found in (problem.stencil().coefficients, system.unit * system.matrix.expanded().coefficients):
+        assert ((found - expected.coefficients).abs() / sizes).max() < 1e-14
+    balanced = balance(expected, torch.complex128, CPU).stencil.coefficients
+    assert (system.matrix.stencil.expanded().coefficients - balanced).abs().max() < 1e-12 * balanced.abs().max()
+
+
+def test_periodic_sides_and_gradients_keep_the_torch_form():
+    speed, options = torch.from_numpy(np.ones((3, 4, 5))), {"frequency": 1, "spacing": 0.1}
+    assert isinstance(
+        read_system(HelmholtzProblem(speed, boundary="periodic", **options), compact=True).matrix, Stencil
+    )
+    tracked = HelmholtzProblem(speed.requires_grad_(), boundary="rigid", **options)
+    assert tracked.discretisation.compact_matrix().coefficients.requires_grad
+    assert isinstance(read_system(tracked, compact=True).matrix, ScaledSymmetric)
