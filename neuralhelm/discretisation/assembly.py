@@ -9,11 +9,10 @@ import torch
 from neuralhelm.discretisation.blocks import Block, TermsAt
 from neuralhelm.discretisation.boxes import Box, around, as_slices, tiles
 from neuralhelm.discretisation.equation import Equation
-from neuralhelm.discretisation.fused import fused_stencil, fused_symmetric
+from neuralhelm.discretisation.fused import can_fuse, fused_stencil, fused_symmetric
 from neuralhelm.discretisation.model import Model
 from neuralhelm.discretisation.pieces import Piece, from_pieces, stand_in_for_pieces
-from neuralhelm.linalg.dispatch import use_cpu_kernel
-from neuralhelm.linalg.scaled_symmetric import ScaledSymmetric, is_worth_compacting
+from neuralhelm.linalg.scaled_symmetric import ScaledSymmetric
 from neuralhelm.linalg.stencil import Stencil, shape_in_words
 from neuralhelm.support.memory import empty, require_memory
 
@@ -34,14 +33,11 @@ class Discretisation(Equation):
 
     def matrix(self) -> Stencil:
         """The scheme's A."""
-        if not self._can_fuse:
-            return self._assemble(self.scheme.matrix)
-        self.require_planes(len(self.scheme.offsets), "Assembling a stencil")
-        return fused_stencil(self)
+        return self._assemble(self.scheme.matrix)
 
     def compact_matrix(self) -> Stencil | ScaledSymmetric:
         """A in about half the memory, if the grid is a large volume with no periodic side and no gradient to track."""
-        if not self._can_fuse:
+        if not can_fuse(self):
             return self.matrix()
         self.require_planes(self.fewest_planes, "Assembling a stencil")
         return fused_symmetric(self)
@@ -49,12 +45,7 @@ class Discretisation(Equation):
     @property
     def fewest_planes(self) -> int:
         """How many complex arrays of the grid's shape `compact_matrix` takes."""
-        return len(self.scheme.offsets) // 2 + 2 if self._can_fuse else len(self.scheme.offsets)
-
-    @property
-    def _can_fuse(self) -> bool:
-        is_bounded = not any(axis.periodic for axis in self.axes)
-        return is_worth_compacting(self.grid_shape) and is_bounded and use_cpu_kernel(*self.model.properties)
+        return len(self.scheme.offsets) // 2 + 2 if can_fuse(self) else len(self.scheme.offsets)
 
     def matrix_for_gradients(self) -> Stencil:
         """A stand-in for A that holds no values and takes no memory, but leads a gradient in A back to the model."""
@@ -90,6 +81,8 @@ class Discretisation(Equation):
     def _assemble(self, terms_at: TermsAt) -> Stencil:
         offsets = self.scheme.offsets
         self.require_planes(len(offsets), "Assembling a stencil")
+        if can_fuse(self):
+            return fused_stencil(self, terms_at)
         pieces, shape = self._pieces(terms_at), (len(offsets), *self.grid_shape)
         if self.model.requires_grad:
             return Stencil(offsets, from_pieces(pieces, self.model.properties, shape))

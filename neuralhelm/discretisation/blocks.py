@@ -49,10 +49,10 @@ class Block:
         self._wrap(out)
         return out
 
-    def radiation(self, model: Model) -> torch.Tensor:
-        """The part of the matrix's diagonal that is due to Sommerfeld sides."""
+    def radiation(self, terms_at: TermsAt, model: Model) -> torch.Tensor:
+        """The part of the diagonal that is due to Sommerfeld sides."""
         k_squared, density = self._k_squared(model), self._density_with_ghosts(model)
-        terms = self._scheme.matrix(k_squared)
+        terms = terms_at(k_squared)
         flux = self._radiating(torch.zeros_like(shifted(k_squared, self._centre)), terms, k_squared, density)
         return scaled(flux, self._centre, *row_and_column_factors(terms, density, len(self._axes)))
 

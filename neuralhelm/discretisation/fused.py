@@ -1,4 +1,4 @@
-"""The matrix of a volume with no periodic side, through one CPU kernel. Autograd cannot follow it.
+"""The matrix and the weights of a large volume, through CPU kernels that autograd cannot follow.
 
 This is the equation of `blocks` and `fluxes` in its symmetric form. Each set of axes has a flux in the middle of each
 edge, face or cell that it spans, and a coupling is the signed sum of the fluxes that touch both of its nodes.
@@ -6,32 +6,44 @@ edge, face or cell that it spans, and a coupling is the signed sum of the fluxes
 
 import itertools
 import math
+import operator
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
 
-from neuralhelm.discretisation.boundaries import Axes
+from neuralhelm.discretisation.blocks import TermsAt
+from neuralhelm.discretisation.boundaries import Axes, Axis
 from neuralhelm.discretisation.boxes import Box, around, as_slices
 from neuralhelm.discretisation.equation import Equation
 from neuralhelm.discretisation.schemes import Dims, Scheme
 from neuralhelm.linalg.cpu import fluxes as kernels
 from neuralhelm.linalg.cpu.runtime import in_parallel
 from neuralhelm.linalg.cpu.simd import LANES
-from neuralhelm.linalg.dispatch import as_array
+from neuralhelm.linalg.dispatch import as_array, use_cpu_kernel
 from neuralhelm.linalg.mirrored import MirroredStencil, is_upper
-from neuralhelm.linalg.scaled_symmetric import ScaledSymmetric
-from neuralhelm.linalg.stencil import Offset, Stencil, StoredPlanes, axis_offsets
+from neuralhelm.linalg.scaled_symmetric import ScaledSymmetric, is_worth_compacting
+from neuralhelm.linalg.stencil import Offset, Shape, Stencil, StoredPlanes, axis_offsets
 from neuralhelm.support.memory import empty
 
 Summand = tuple[int, ...]
 
 
-def fused_stencil(grid: Equation) -> Stencil:
+# Each field takes a sheet in the kernel, and these should stay in the cache.
+_FIELDS_AT_ONCE = 16
+
+
+def can_fuse(grid: Equation, fields: torch.Tensor | None = None) -> bool:
+    """Whether the grid is a large volume with no periodic side, and there is no gradient to track."""
+    is_bounded = not any(axis.periodic for axis in grid.axes)
+    return is_worth_compacting(grid.grid_shape) and is_bounded and use_cpu_kernel(*grid.model.properties, fields)
+
+
+def fused_stencil(grid: Equation, terms_at: TermsAt) -> Stencil:
     stencil = Stencil(grid.scheme.offsets, empty((len(grid.scheme.offsets), *grid.grid_shape), torch.complex128))
-    _fill(grid, stencil, gain=1, scale=None)
-    for box, flux in _radiation(grid):
-        stencil.diagonal[box] += flux
+    _fill(grid, terms_at, stencil, gain=1, scale=None)
+    for box, flux in _radiation(grid, terms_at, _whole(grid)):
+        stencil.diagonal[as_slices(box)] += flux
     return stencil
 
 
@@ -41,20 +53,40 @@ def fused_symmetric(grid: Equation) -> ScaledSymmetric:
         scale = torch.from_numpy(np.full(grid.grid_shape[-1], 1 / gain))
     else:
         scale = empty(grid.grid_shape, torch.complex128)
-    _fill(grid, stencil, gain, scale if scale.ndim > 1 else None)
-    for box, flux in _radiation(grid):
-        stencil.diagonal[box] += flux / scale.expand(grid.grid_shape)[box]
+    _fill(grid, grid.scheme.matrix, stencil, gain, scale if scale.ndim > 1 else None)
+    for box, flux in _radiation(grid, grid.scheme.matrix, _whole(grid)):
+        stencil.diagonal[as_slices(box)] += flux / scale.expand(grid.grid_shape)[as_slices(box)]
     return ScaledSymmetric(stencil, scale)
 
 
-def _fill(grid: Equation, stencil: StoredPlanes, gain: complex, scale: torch.Tensor | None) -> None:
+def fused_weighting(
+    grid: Equation, fields: torch.Tensor, box: Box, origin: Sequence[int], shape: Shape
+) -> torch.Tensor:
+    """W times complex128 fields on a box, in zeros of `shape` that start at the grid's node `origin`."""
+    result, sizes = np.zeros((len(fields), *shape), complex), tuple(map(len, box))
+    recipe, corner = _recipe(grid.scheme, grid.scheme.weights, grid.scheme.offsets), tuple(each.start for each in box)
+    equation = sizes, _properties(grid), _axis_tables(grid.axes, corner), recipe
+    for first in range(0, len(fields), _FIELDS_AT_ONCE):
+        group = slice(first, first + _FIELDS_AT_ONCE)
+        places = as_array(fields[group]), corner, result[group], tuple(map(operator.sub, corner, origin))
+        in_parallel(kernels.apply_levels, sizes[0], *equation, *places, work=len(recipe.summands) * math.prod(sizes))
+    for side, flux in _radiation(grid, grid.scheme.weights, box):
+        result[:, *as_slices(side, origin)] += (flux * fields[:, *as_slices(side)]).numpy()
+    return torch.from_numpy(result)
+
+
+def _fill(grid: Equation, terms_at: TermsAt, stencil: StoredPlanes, gain: complex, scale: torch.Tensor | None) -> None:
     is_whole, shape = isinstance(stencil, Stencil), grid.grid_shape
     planes = [plane for plane, offset in enumerate(stencil.offsets) if is_whole or is_upper(offset)]
     scales = np.empty(0, complex) if scale is None else scale.numpy().ravel()
     target = kernels.Target(stencil.values.numpy(), stencil.plane_starts[planes], scales, complex(gain), is_whole)
-    recipe = _recipe(grid.scheme, [stencil.offsets[plane] for plane in planes])
-    arguments = shape, _properties(grid), _axis_tables(grid.axes), recipe, target
+    recipe = _recipe(grid.scheme, terms_at, [stencil.offsets[plane] for plane in planes])
+    arguments = shape, _properties(grid), _axis_tables(grid.axes, (0, 0, 0)), recipe, target
     in_parallel(kernels.assemble_levels, shape[0], *arguments, work=len(recipe.summands) * math.prod(shape))
+
+
+def _whole(grid: Equation) -> Box:
+    return tuple(map(range, grid.grid_shape))
 
 
 def _centre(grid: Equation) -> Box:
@@ -70,15 +102,16 @@ def _gain(grid: Equation) -> complex:
     return complex(-np.count_nonzero(links) / links.sum() / volume)
 
 
-def _radiation(grid: Equation) -> Iterator[tuple[tuple[slice, ...], torch.Tensor]]:
-    """What Sommerfeld sides add to the diagonal, on boxes that do not overlap."""
-    ends = [[int(end.kind == "sommerfeld") for end in axis.ends] for axis in grid.axes]
-    inner = tuple(
-        range(first, max(first, size - last)) for (first, last), size in zip(ends, grid.grid_shape, strict=True)
-    )
-    for box in filter(all, around(inner, tuple(map(range, grid.grid_shape)))):
+def _radiation(grid: Equation, terms_at: TermsAt, within: Box) -> Iterator[tuple[Box, torch.Tensor]]:
+    """What Sommerfeld sides add to the diagonal, on boxes that do not overlap. `within` must reach those sides."""
+
+    def off_those_sides(nodes: range, axis: Axis) -> range:
+        first, last = (end.kind == "sommerfeld" for end in axis.ends)
+        return range(nodes.start + first, max(nodes.start + first, nodes.stop - last))
+
+    for box in filter(all, around(tuple(map(off_those_sides, within, grid.axes)), within)):
         block = grid.block(box)
-        yield as_slices(box), block.radiation(grid.model.within(block.model_region))
+        yield box, block.radiation(terms_at, grid.model.within(block.model_region))
 
 
 def _compactly(values: torch.Tensor | None, default: float) -> np.ndarray:
@@ -100,19 +133,23 @@ def _properties(grid: Equation) -> kernels.Properties:
     )
 
 
-def _axis_tables(axes: Axes) -> kernels.AxisTables:
+def _axis_tables(axes: Axes, corner: Sequence[int]) -> kernels.AxisTables:
+    """For a box whose first node is `corner`."""
     indices = np.arange(-1, max(axis.size for axis in axes) + 1 + LANES)
-    weights = np.zeros((len(axes), 3, len(indices)), complex)
-    for axis, own in zip(axes, weights, strict=True):
-        own[kernels.AT_NODES, 1 : axis.size + 1] = axis.cell_lengths
-        own[kernels.BETWEEN_NODES, : axis.size + 1] = axis.face_weights
-        own[kernels.OVER_LENGTH, 1 : axis.size + 1] = 1 / axis.cell_lengths
-    nodes, damping = zip(*((axis.model_nodes(indices), axis.damping(indices)) for axis in axes), strict=True)
-    return kernels.AxisTables(np.array(nodes, np.intp), np.array(damping), weights)
+
+    def tables(axis: Axis, first: int) -> tuple[np.ndarray, ...]:
+        nodes, weights = first + indices, np.empty((3, len(indices)), complex)
+        weights[kernels.AT_NODES] = lengths = axis.cell_lengths.take(nodes, mode="clip")
+        weights[kernels.BETWEEN_NODES] = axis.face_weights.take(nodes + 1, mode="clip")
+        weights[kernels.OVER_LENGTH] = 1 / lengths
+        return axis.model_nodes(nodes), axis.damping(nodes), weights
+
+    return kernels.AxisTables(*map(np.array, zip(*map(tables, axes, corner), strict=True)))
 
 
-def _recipe(scheme: Scheme, offsets: Sequence[Offset]) -> kernels.Recipe:
-    products, scale = scheme.matrix_series()
+def _recipe(scheme: Scheme, terms_at: TermsAt, offsets: Sequence[Offset]) -> kernels.Recipe:
+    products, scale = scheme.as_series(terms_at)
+    products = {dims: each for dims, each in products.items() if any(each)}
     # On equal spacings, many sets of axes share a series.
     series = [scale, *dict.fromkeys(products.values())]
     sheet_of = {dims: kernels.SCALE + series.index(each, 1) for dims, each in products.items()}
@@ -129,10 +166,9 @@ def _recipe(scheme: Scheme, offsets: Sequence[Offset]) -> kernels.Recipe:
         numbered = enumerate(fluxes, kernels.SCALE + len(series))
         sums.append([(sheet, *each) for sheet, flux in numbered for each in _shares(*flux, offset)])
 
-    polynomials = np.array(series, complex)
     return kernels.Recipe(
-        np.repeat(polynomials[:, polynomials.any(0).argmax() :, None], LANES, axis=2),
-        np.concatenate(sums).astype(np.intp),
+        np.repeat(np.array(series, complex)[..., None], LANES, axis=2),
+        np.array([*itertools.chain(*sums)], np.intp),
         np.cumsum([0, *map(len, sums)], dtype=np.intp),
         np.array([[dim in dims for dim in range(3)] for dims, _ in fluxes], np.intp),
         np.array(offsets, np.intp),

@@ -71,13 +71,13 @@ class Scheme(ABC):
     def phase_step(self, kh: torch.Tensor) -> torch.Tensor:
         """The phase that a wave along an axis gains from one node to the next."""
 
-    def matrix_series(self) -> tuple[dict[Dims, Series], Series]:
-        """The terms of A and their scale as polynomials in (k h)^2 for the largest spacing, highest power first."""
-        products, scale = self.matrix(torch.from_numpy(_CIRCLE / max(self.spacing)).square())
+    def as_series(self, terms_at: Callable[[torch.Tensor], Terms]) -> tuple[dict[Dims, Series], Series]:
+        """The terms of `matrix` or `weights`, and their scale, as polynomials in (k h)^2 for the largest spacing."""
+        products, scale = terms_at(torch.from_numpy(_CIRCLE / max(self.spacing)).square())
 
         def series(values: torch.Tensor | None) -> Series:
-            found = _taylor(np.ones(len(_CIRCLE)) * (1 if values is None else values.numpy()))
-            # The powers that a term lacks come out as rounding errors.
+            # A term is at most a product of two series. The powers that it lacks come out as rounding errors.
+            found = _taylor(np.ones(len(_CIRCLE)) * (1 if values is None else values.numpy()), 2 * _TAYLOR_TERMS - 1)
             return tuple(np.where(abs(found) > 3e-16 * abs(found).max(), found, 0).tolist())
 
         return {dims: series(values) for dims, values in products.items()}, series(scale)
@@ -269,9 +269,9 @@ def _evaluate(
 
 @functools.lru_cache(maxsize=64)
 def _series(function: Callable[..., np.ndarray], *shares: float) -> np.ndarray:
-    return _taylor(function(*(share * _CIRCLE for share in shares)))
+    return _taylor(function(*(share * _CIRCLE for share in shares)), _TAYLOR_TERMS)
 
 
-def _taylor(values: np.ndarray) -> np.ndarray:
+def _taylor(values: np.ndarray, count: int) -> np.ndarray:
     """The coefficients in (k h)^2, highest first: the Fourier transform of the values on `_CIRCLE`."""
-    return np.fft.fft(values, norm="forward").real[_TAYLOR_TERMS - 1 :: -1]
+    return np.fft.fft(values, norm="forward").real[count - 1 :: -1]

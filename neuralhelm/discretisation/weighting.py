@@ -10,6 +10,7 @@ import torch
 from neuralhelm.discretisation.assembly import Discretisation
 from neuralhelm.discretisation.boundaries import Axis
 from neuralhelm.discretisation.boxes import Box, Selection, as_slices, tiles
+from neuralhelm.discretisation.fused import can_fuse, fused_weighting
 from neuralhelm.discretisation.model import Model
 from neuralhelm.discretisation.pieces import Index, Piece, from_pieces
 from neuralhelm.linalg.stencil import Shape, Stencil
@@ -54,6 +55,8 @@ def _weighted(
     grid: Discretisation, fields: torch.Tensor, needed: list[range], origin: list[int], shape: Shape
 ) -> torch.Tensor:
     """W times fields at the `needed` nodes, in an array of `shape` that starts at the grid's node `origin`."""
+    if can_fuse(grid, fields):
+        return fused_weighting(grid, fields, tuple(needed), origin, shape)
 
     def piece(box: Box) -> Piece:
         patch = Patch(grid, box)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from samples import distance, noise
 
 from neuralhelm import HelmholtzProblem
 from neuralhelm.linalg.balancing import balance
@@ -37,8 +38,11 @@ def test_both_forms_of_assembly_agree(rng, scheme, shape, spacing, boundary, var
     problem = HelmholtzProblem(
         rng.uniform(1, 3, shape), frequency=1, spacing=spacing, boundary=boundary, scheme=scheme, layer_width=2, **model
     )
+    u, f = noise(rng, np.prod(problem.grid_shape), 17), noise(rng, *shape)
     with plain_forms():
-        expected = problem.stencil()
+        expected, field, source = problem.stencil(), problem.field(u), problem.source(f)
+    assert distance(problem.field(u), field) < 1e-13
+    assert distance(problem.source(f), source) < 1e-13
     system, sizes = read_system(problem, compact=True), expected.coefficients.abs().sum(0)
     assert isinstance(system.matrix, ScaledSymmetric)
     assert system.is_real == (not expected.coefficients.imag.any())

@@ -1,6 +1,6 @@
 """A volume's planes from its model in one pass, as signed sums of fluxes.
 
-The kernel sweeps a strip of rows along z. It keeps the last three levels of each *sheet*: of the density, of each
+A kernel sweeps a strip of rows along z. It keeps the last three levels of each *sheet*: of the density, of each
 series in the wavenumber, and of each flux. Sheets have a ring of ghost nodes, so node i of an axis is at index i + 1,
 and so is the flux between nodes i and i + 1.
 """
@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from neuralhelm.linalg.cpu.compressed_rows import Triple
 from neuralhelm.linalg.cpu.runtime import kernel
-from neuralhelm.linalg.cpu.simd import LANES, load, read, store, write, zeros_for
+from neuralhelm.linalg.cpu.simd import LANES, add_by_parts, join_parts, load, read, store, write, zeros_for
 from neuralhelm.linalg.cpu.stencil import invert_entries
 
 # The sheets begin with the density. The series follow, with the scheme's scale first, and then the fluxes.
@@ -71,29 +72,112 @@ class Target(NamedTuple):
 
 @kernel
 def assemble_levels(
-    start: int,
-    stop: int,
-    shape: tuple[int, int, int],
-    model: Properties,
-    axes: AxisTables,
-    recipe: Recipe,
-    target: Target,
+    start: int, stop: int, shape: Triple, model: Properties, axes: AxisTables, recipe: Recipe, target: Target
 ) -> None:
-    """Write a range of levels along z."""
+    """Write the planes on a range of levels along z."""
     _, ny, nx = shape
-    # The last sheet lends its rows to intermediate results.
-    sheets = np.zeros((2 + len(recipe.series) + len(recipe.spans), 3, _STRIP + 2, nx + 2 + LANES), np.complex128)
-    places = np.empty(len(recipe.summands), np.intp)
+    sheets, places = _new_sheets(recipe, nx, 0), np.empty(len(recipe.summands), np.intp)
     for first in range(0, ny, _STRIP):
         rows = min(_STRIP, ny - first)
         for z in range(start, stop + 2):
-            for y in range(rows + 2):
-                _fill_nodes(sheets, z, y, first + y, shape, model, axes, recipe.series)
-            for y in range(rows + 1 if z > start else 0):
-                _fill_fluxes(sheets, z - 1, y, first + y, model.density.size > 1, axes.weights, recipe, places)
+            _advance(sheets, z, z > start, first, rows, shape, model, axes, recipe, places)
             for y in range(1, rows + 1 if z > start + 1 else 0):
                 node = ((z - 2) * ny + first + y - 1) * nx
                 _fill_planes(sheets, z - 1, y, first + y, node, axes.weights, recipe, places, target)
+
+
+@kernel
+def apply_levels(
+    start: int,
+    stop: int,
+    shape: Triple,
+    model: Properties,
+    axes: AxisTables,
+    recipe: Recipe,
+    fields: np.ndarray,
+    corner: Triple,
+    out: np.ndarray,
+    out_corner: Triple,
+) -> None:
+    """Multiply `fields` by the planes of a recipe without a scale, on a range of levels of a box of this `shape`.
+
+    The box starts at `corner` of the fields, which are zero beyond their edges, and at `out_corner` of `out`.
+    """
+    (_, ny, nx), planes, weights = shape, len(recipe.offsets), axes.weights
+    sheets, places = _new_sheets(recipe, nx, len(fields) + 1), np.empty(len(recipe.summands), np.intp)
+    first_field, sums = 1 + len(recipe.series) + len(recipe.spans), 2 * len(recipe.spans)
+    # One sheet has room for a row of each plane.
+    totals, sources = _row(sheets.shape, first_field + len(fields), 0, 0), np.empty(planes, np.intp)
+    for first in range(0, ny, _STRIP):
+        rows = min(_STRIP, ny - first)
+        for z in range(start, stop + 2):
+            _advance(sheets, z, z > start, first, rows, shape, model, axes, recipe, places)
+            for field in range(len(fields)):
+                for y in range(rows + 2):
+                    node = corner[0] + z - 1, corner[1] + first + y - 1, corner[2] - 1
+                    _copy_row(fields, field, node, sheets, _row(sheets.shape, first_field + field, z, y), nx + 2)
+            for y in range(1, rows + 1 if z > start + 1 else 0):
+                count = 0
+                for plane in range(planes):
+                    low, high = recipe.bounds[sums + plane], recipe.bounds[sums + plane + 1]
+                    if low < high:
+                        _add_up(sheets, z - 1, y, recipe.summands, low, high, places, totals + count * sheets.shape[3])
+                        sources[count] = _beside(sheets.shape, first_field, z - 1, y, recipe.offsets, plane)
+                        count += 1
+                across = weights[0, OVER_LENGTH, z - 1] * weights[1, OVER_LENGTH, first + y]
+                along, density = (_X * 3 + OVER_LENGTH) * weights.shape[2], _row(sheets.shape, DENSITY, z - 1, y)
+                for field in range(len(fields)):
+                    level, shift = field * out.shape[1] + out_corner[0] + z - 2, _row(sheets.shape, field, 0, 0)
+                    at = (level * out.shape[2] + out_corner[1] + first + y - 1) * out.shape[3] + out_corner[2]
+                    for x in range(0, nx, LANES):
+                        parts = zeros_for(sheets), zeros_for(sheets)
+                        for each in range(count):
+                            plane_row = load(sheets, totals + each * sheets.shape[3] + 1 + x, LANES)
+                            parts = add_by_parts(parts, plane_row, load(sheets, read(sources, each) + shift + x, LANES))
+                        scale = across * load(weights, along + 1 + x, LANES) * load(sheets, density + 1 + x, LANES)
+                        store(out, at + x, nx - x, scale * join_parts(parts))
+
+
+@kernel
+def _new_sheets(recipe: Recipe, nx: int, more: int) -> np.ndarray:
+    """With `more` after the fluxes, and a last one that lends its rows to intermediate results."""
+    count = 1 + len(recipe.series) + len(recipe.spans) + more + 1
+    return np.zeros((count, 3, _STRIP + 2, nx + 2 + LANES), np.complex128)
+
+
+@kernel
+def _advance(
+    sheets: np.ndarray,
+    z: int,
+    has_level_before: bool,
+    first: int,
+    rows: int,
+    shape: Triple,
+    model: Properties,
+    axes: AxisTables,
+    recipe: Recipe,
+    places: np.ndarray,
+) -> None:
+    """Fill a strip's nodes on level z, and the fluxes on the level before."""
+    for y in range(rows + 2):
+        _fill_nodes(sheets, z, y, first + y, shape, model, axes, recipe.series)
+    for y in range(rows + 1 if has_level_before else 0):
+        _fill_fluxes(sheets, z - 1, y, first + y, model.density.size > 1, axes.weights, recipe, places)
+
+
+@kernel
+def _copy_row(fields: np.ndarray, field: int, node: Triple, sheets: np.ndarray, to: int, count: int) -> None:
+    """`count` values of a field from `node` on, with zeros outside the grid."""
+    (_, nz, ny, nx), (z, y, first) = fields.shape, node
+    is_inside, row = 0 <= z < nz and 0 <= y < ny, ((field * nz + z) * ny + y) * nx
+    for x in range(first, first + count):
+        write(sheets, to + x - first, read(fields, row + x) if is_inside and 0 <= x < nx else 0j)
+
+
+@kernel
+def _beside(shape: tuple[int, int, int, int], sheet: int, z: int, y: int, offsets: np.ndarray, plane: int) -> int:
+    """The flat index of the neighbour that a plane gives to the first inner node of a row."""
+    return _row(shape, sheet, z + offsets[plane, 0], y + offsets[plane, 1]) + 1 + offsets[plane, 2]
 
 
 @kernel
@@ -108,7 +192,7 @@ def _fill_nodes(
     z: int,
     y: int,
     grid_y: int,
-    shape: tuple[int, int, int],
+    shape: Triple,
     model: Properties,
     axes: AxisTables,
     series: np.ndarray,
@@ -127,10 +211,12 @@ def _fill_nodes(
         write(sheets, squares + x, complex(lossless * (1 - loss * loss), lossless * absorption))
         write(sheets, density + x, read(model.density, min(node, model.density.size - 1)) * per_density)
     for each in range(count):
-        row = _row(sheets.shape, SCALE + each, z, y)
+        row, highest = _row(sheets.shape, SCALE + each, z, y), 0
+        while series[each, highest, 0] == 0:
+            highest += 1
         for x in range(0, nx + 2, LANES):
-            value, kh_squared = load(series, each * powers * LANES, LANES), load(sheets, squares + x, LANES)
-            for power in range(1, powers):
+            value, kh_squared = load(series, (each * powers + highest) * LANES, LANES), load(sheets, squares + x, LANES)
+            for power in range(highest + 1, powers):
                 value = value * kh_squared + load(series, (each * powers + power) * LANES, LANES)
             store(sheets, row + x, LANES, value)
     # No scale at ghost nodes leaves no coupling to them.
@@ -212,7 +298,7 @@ def _fill_planes(
         _add_up(
             sheets, z, y, recipe.summands, recipe.bounds[sums + plane], recipe.bounds[sums + plane + 1], places, total
         )
-        other = _row(sheets.shape, SCALE, z + offsets[plane, 0], y + offsets[plane, 1]) + 1 + offsets[plane, 2]
+        other = _beside(sheets.shape, SCALE, z, y, offsets, plane)
         at = target.plane_starts[plane] + node
         for x in range(0, nx, LANES):
             value = load(sheets, factors + x, LANES) * load(sheets, other + x, LANES)
