@@ -109,12 +109,15 @@ def _likely_shapes(size: int, arrays: tuple[np.ndarray, ...]) -> list[Shape]:
     if flat and np.abs(flat[0].offsets).max() <= 1:
         return [each.shape for each in flat]
     proper = np.array(divisors[1:-1], int)
-    pairs = proper[np.argwhere((size // proper[:, None] % proper == 0) & (proper[:, None] < size // proper))].tolist()
+    pairs = proper[np.argwhere((size // proper[:, None] % proper == 0) & (proper[:, None] < size // proper))]
+    volumes = np.column_stack([pairs[:, 0], size // pairs.prod(1), pairs[:, 1]])
+    # There may be thousands, and a few nodes rule out nearly all.
+    volumes = volumes[kernels.are_near(step * _SAMPLED_NODES // 100, volumes, *arrays)]
     # Any small matrix fits a small enough volume, with planes that are nearly empty.
     most_offsets = 3 * np.diff(arrays[0]).max()
     solid = [
         each
-        for each in ranked((nz, size // nz // nx, nx) for nz, nx in pairs)
+        for each in ranked(map(tuple, volumes.tolist()))
         if len(each.offsets) <= most_offsets and (not flat or _is_better(each, flat[0]))
     ]
     return [each.shape for each in (*solid[:3], *flat)]

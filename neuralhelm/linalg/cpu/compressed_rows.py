@@ -62,6 +62,18 @@ def find_slots(step: int, shape: Triple, pointers: np.ndarray, columns: np.ndarr
 
 
 @kernel
+def are_near(
+    step: int, shapes: np.ndarray, pointers: np.ndarray, columns: np.ndarray, values: np.ndarray
+) -> np.ndarray:
+    """For each row of `shapes`, whether every `step`-th node has all its neighbours within the window."""
+    result = np.empty(len(shapes), np.bool_)
+    for each in range(len(shapes)):
+        shape = shapes[each, 0], shapes[each, 1], shapes[each, 2]
+        result[each] = not find_slots(step, shape, pointers, columns, values)[TOO_FAR]
+    return result
+
+
+@kernel
 def fill_planes(
     start: int,
     stop: int,
@@ -96,14 +108,20 @@ def fill_planes(
                     is_plain &= read(columns, first + plane) - node == read(steps, plane)
                     write(coefficients, (plane * rows + target) * nx + x, _times(factor, read(values, first + plane)))
             if not is_plain:
+                # Nearly all others only lack some neighbours.
+                entry = first
                 for plane in range(planes):
-                    coefficients[plane, target, x] = 0
-                for entry in range(first, last):
-                    if values[entry] != 0:
-                        plane = plane_of_slot[_slot((z, y, x), np.intp(columns[entry]), shape)]
+                    value, dy, dx = 0j, read(offsets, 3 * plane + 1), read(offsets, 3 * plane + 2)
+                    is_next = entry < last and read(columns, entry) - node == read(steps, plane)
+                    if is_next and 0 <= y + dy < ny and 0 <= x + dx < nx:
+                        value, entry = _times(factor, read(values, entry)), entry + 1
+                    write(coefficients, (plane * rows + target) * nx + x, value)
+                for other in range(entry, last):
+                    if values[other] != 0:
+                        plane = plane_of_slot[_slot((z, y, x), np.intp(columns[other]), shape)]
                         if plane < 0:
                             return False
-                        coefficients[plane, target, x] += _times(factor, values[entry])
+                        coefficients[plane, target, x] += _times(factor, values[other])
     return True
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from neuralhelm.linalg.cpu.balancing import is_in_range, mark_free, propagate_along_rows
 from neuralhelm.linalg.cpu.compressed_rows import Triple, fill_planes
 from neuralhelm.linalg.cpu.runtime import kernel
-from neuralhelm.linalg.cpu.simd import LANES, load, magnitudes, read, store, zeros_for
+from neuralhelm.linalg.cpu.simd import LANES, load, magnitudes, prefetch, read, store, zeros_for
 from neuralhelm.linalg.cpu.stencil import invert_entries
 
 # The most by which mirroring may change a row, over the row's size. The factors gather a few roundings at each step.
@@ -85,6 +85,7 @@ def _mirror(row: np.ndarray, factors: np.ndarray, node: int, plane_starts: np.nd
         # The upper planes come first, since the couplings back along the row are among them.
         for plane in range(planes - 1, -1, -1):
             scaled, at = own * load(row, plane * nx + x, nx - x), read(plane_starts, plane) + node + x
+            prefetch(values, at + 4 * LANES)
             sizes += magnitudes(scaled)
             if plane >= planes // 2:
                 store(values, at, nx - x, scaled)
