@@ -43,7 +43,8 @@ class _CompileNotice(numba.core.event.Listener):
     said = False
 
     def on_start(self, event: Any) -> None:
-        if not self.said and event.data["dispatcher"].py_func.__module__.startswith(__package__):
+        # This hears of every numba function in the process, and one made by exec has None for its module.
+        if not self.said and str(event.data["dispatcher"].py_func.__module__).startswith(__package__):
             self.said = True
             logging.getLogger("neuralhelm").warning(
                 "neuralhelm is compiling CPU kernels, which takes some seconds. They are kept for later runs if its "
