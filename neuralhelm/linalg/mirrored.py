@@ -12,7 +12,7 @@ from neuralhelm.linalg.stencil import Offset, Shape, Stencil, StoredPlanes, flat
 from neuralhelm.support.memory import empty, require_memory
 
 # In elements. Each plane starts this much later in its page than the last, so that they fall in different cache sets.
-_STAGGER = 8
+_STAGGER, _PAGE = 20, 256
 
 
 def is_upper(offset: Offset) -> bool:
@@ -41,7 +41,7 @@ class MirroredStencil(StoredPlanes):
         for offset in filter(is_upper, offsets):
             # The step is negative only if the offset leaves the grid from every node.
             step = max(0, flat_step(offset, grid_shape))
-            start = end + step + (_STAGGER * len(gaps) - end - step) % (32 * _STAGGER)
+            start = end + step + (_STAGGER * len(gaps) - end - step) % _PAGE
             starts[offset], starts[negated(offset)] = start, start - step
             gaps.append(slice(end, start))
             end = start + size

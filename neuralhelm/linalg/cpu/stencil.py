@@ -20,6 +20,8 @@ from neuralhelm.linalg.cpu.simd import (
 )
 
 _NODES_IN_CACHE = 1024
+# The cache and its prefetcher do not follow as many streams as a volume has planes.
+_PLANES_AT_ONCE = 9
 
 
 @kernel
@@ -83,6 +85,7 @@ def apply_rows(
     (_, ny, nx), planes = fields.shape, len(steps)
     sources, scale = np.empty(planes, np.intp), np.float32(sign)
     nothing = zeros_for(values) * load(fields, 0, 0)
+    partial = np.empty(2 * nx, type(values.dtype.type(0) * fields.dtype.type(0)))
     for y in range(start, stop):
         # Packs may run over the ends of a row where they meet zero coefficients there, and stay within the field.
         left, right = 0, nx
@@ -97,34 +100,39 @@ def apply_rows(
                 if source + x >= ny * nx or read(values, own + x) != 0:
                     right = min(right, x)
         for field in range(len(fields)):
-            x, origin = 0, field * ny * nx
-            while x < nx:
-                sums = nothing, nothing
-                if left <= x < right and right - left >= LANES:
-                    # The last pack steps back to end with the others.
-                    x, count = min(x, right - LANES), LANES
-                    for plane in range(planes):
-                        at = read(row_starts, y * planes + plane) + x
-                        # The processor does not follow as many streams as a volume has planes.
-                        prefetch(values, at + 4 * LANES)
-                        weights = load(values, at, LANES)
-                        sums = add_by_parts(sums, weights, load(fields, read(sources, plane) + origin + x, LANES))
-                else:
-                    # Columns whose neighbours wrap around go one at a time.
-                    count = right - x if left <= x < right else 1
-                    for plane in range(planes):
-                        source = origin + neighbour_rows[y, plane] * nx + (x + steps[plane]) % nx
-                        if left <= x < right:
-                            source = origin + sources[plane] + x
-                        weights = load(values, row_starts[y, plane] + x, count)
-                        sums = add_by_parts(sums, weights, load(fields, source, count))
-                result, node = scale * join_parts(sums), y * nx + x
-                if row_scale is not None:
-                    result *= load(row_scale, (y * nx if len(row_scale) > nx else 0) + x, count)
-                if base is not None:
-                    result += load(base, origin + node, count)
-                store(out, origin + node, count, result)
-                x += count
+            for first in range(0, planes, _PLANES_AT_ONCE):
+                x, origin, last = 0, field * ny * nx, min(first + _PLANES_AT_ONCE, planes)
+                # Partial sums go to and fro between two rows, since packs may overlap.
+                earlier = first // _PLANES_AT_ONCE % 2 * nx
+                while x < nx:
+                    sums = nothing, nothing
+                    if left <= x < right and right - left >= LANES:
+                        # The last pack steps back to end with the others.
+                        x, count = min(x, right - LANES), LANES
+                        for plane in range(first, last):
+                            at, source = read(row_starts, y * planes + plane) + x, read(sources, plane) + origin + x
+                            prefetch(values, at + 6 * LANES)
+                            sums = add_by_parts(sums, load(values, at, LANES), load(fields, source, LANES))
+                    else:
+                        # Columns whose neighbours wrap around go one at a time.
+                        count = right - x if left <= x < right else 1
+                        for plane in range(first, last):
+                            at, source = row_starts[y, plane] + x, sources[plane] + origin + x
+                            if not left <= x < right:
+                                source = origin + neighbour_rows[y, plane] * nx + (x + steps[plane]) % nx
+                            sums = add_by_parts(sums, load(values, at, count), load(fields, source, count))
+                    result, node = scale * join_parts(sums), origin + y * nx + x
+                    if first:
+                        result += load(partial, earlier + x, count)
+                    if last < planes:
+                        store(partial, nx - earlier + x, count, result)
+                    else:
+                        if row_scale is not None:
+                            result *= load(row_scale, (y * nx if len(row_scale) > nx else 0) + x, count)
+                        if base is not None:
+                            result += load(base, node, count)
+                        store(out, node, count, result)
+                    x += count
 
 
 @kernel
