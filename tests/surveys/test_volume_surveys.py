@@ -50,7 +50,7 @@ def test_gradients_match_differences(name, options, rng):
 
 
 def test_a_volume_too_large_to_solve_is_refused_before_anything_is_assembled(monkeypatch):
-    monkeypatch.delattr(Discretisation, "block")
+    monkeypatch.setattr(Discretisation, "block", None)
     monkeypatch.setattr("neuralhelm.solvers.choice.available_bytes", lambda *device: 10**6)
     with pytest.raises(MemoryError, match="would fit"):
         simulate_survey(np.ones((40, 40, 40)), receivers=SHARED, **GEOMETRY)
