@@ -90,9 +90,14 @@ SUITES = {
 def run(solver: str, folder: Path, peers: Path, many: int) -> dict[str, float] | str:
     """The runner's measurements, or why there are none. Unless `many` is zero, it also times so many sources."""
     python = peers / "bin" / "python" if solver in (*SYMMETRIC, "cuDSS") else Path(sys.executable)
+    return launch(python, "race_runner.py", solver, folder, many)
+
+
+def launch(python: Path, script: str, *arguments: object) -> dict | str:
+    """The JSON that a script of this folder prints last, or why there is none."""
     if not python.exists():
         return "not installed"
-    command = python, Path(__file__).with_name("race_runner.py"), solver, folder, many
+    command = python, Path(__file__).with_name(script), *arguments
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
     if done.returncode:
         return f"failed: {(done.stderr.strip().splitlines() or [f'exit status {done.returncode}'])[-1]}"
