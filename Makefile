@@ -27,15 +27,20 @@ wheel: $(READY)
 	$(BIN)/pip install --quiet --no-deps --target $$place/site $$place/*.whl && chmod -R a-w $$place/site && \
 	cd $$place && PYTHONPATH=site "$(CURDIR)/$(BIN)/python" "$(CURDIR)/tests/installed.py"
 
-# The solvers that benchmarks/race.py compares with, in an environment of their own.
+# The solvers that benchmarks/race.py and volume_race.py compare with, in an environment of their own.
+# Devito needs a C compiler with OpenMP.
 peers:
 	$(CONDA) create --yes --prefix ./.peers --override-channels --channel conda-forge python=3.11 scipy mkl python-mumps pip
+	.peers/bin/pip install devito==4.8.23 wavesim==0.2.0a1
 	if command -v nvidia-smi; then .peers/bin/pip install "nvmath-python[cu12]"; fi
 
+# DATA is the folder of public models. Name another as VOLUMES if the 3-D ones are kept apart.
 benchmark: $(READY)
 	$(BIN)/python benchmarks/race.py --data "$(DATA)"
 	$(BIN)/python benchmarks/interfaces.py --data "$(DATA)"
 	$(BIN)/python benchmarks/hard_timings.py
+	$(BIN)/python benchmarks/volume_race.py --data "$(DATA)" $(if $(VOLUMES),"$(VOLUMES)")
+	$(BIN)/python benchmarks/hard_volume_timings.py --against
 	$(BIN)/python benchmarks/imaging_speed.py
 	$(BIN)/python benchmarks/inversion_speed.py
 
