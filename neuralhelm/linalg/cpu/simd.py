@@ -175,6 +175,45 @@ def magnitudes(typing_context: Any, pack: Any) -> Any:
 
 
 @intrinsic
+def repeated(typing_context: Any, number: Any) -> Any:
+    """A complex number in every lane."""
+    bits = _bits(number)
+    return Pack(bits)(number), lambda context, builder, signature, values: _as_vector(builder, values[0], number, bits)
+
+
+@intrinsic
+def backwards(typing_context: Any, pack: Any) -> Any:
+    """The numbers in the opposite order."""
+    order = [(_WIDTH - 1 - i) ^ 1 for i in range(_WIDTH)]
+    return pack(pack), lambda context, builder, signature, arguments: _shuffle(builder, order, arguments[0])
+
+
+@intrinsic
+def reciprocal(typing_context: Any, pack: Any) -> Any:
+    """One over each number, whose square must be in range."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        squares = _scale(builder, arguments[0], arguments[0])
+        parts = builder.fdiv(arguments[0], _add(builder, squares, _shuffle(builder, _SWAPPED, squares)))
+        return _shuffle(builder, _ALTERNATING, parts, builder.fneg(parts))
+
+    return pack(pack), generate
+
+
+@intrinsic
+def flushed(typing_context: Any, pack: Any) -> Any:
+    """With zero for parts below 1e-25, which would soon turn subnormal. Many processors crawl on those."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector = arguments[0]
+        below, above = (ir.Constant(vector.type, [limit] * _WIDTH) for limit in (1e-25, -1e-25))
+        is_tiny = builder.and_(builder.fcmp_ordered("<", vector, below), builder.fcmp_ordered(">", vector, above))
+        return builder.select(is_tiny, ir.Constant(vector.type, None), vector)
+
+    return pack(pack), generate
+
+
+@intrinsic
 def total(typing_context: Any, pack: Any) -> Any:
     """The sum over the lanes, in double precision."""
 
