@@ -114,3 +114,47 @@ def mix_both(
                         columns - x,
                         load(result, row * narrow + x, LANES),
                     )
+
+
+@kernel
+def contract(
+    start: int,
+    stop: int,
+    along_z: CompressedRows,
+    along_y: CompressedRows,
+    parts: int,
+    along_x: CompressedRows,
+    values: np.ndarray,
+    mixed_shape: tuple[int, int, int],
+    targets: np.ndarray,
+    out_shape: tuple[int, int],
+    adds: bool,
+    out: np.ndarray,
+) -> None:
+    """For some planes of the result: sums of planes of `values` by `along_z`, and `mix_both` on those.
+
+    The sums for one channel of z are `mixed_shape`, (group, ny, nx). `targets` is where each channel (z, y, x) of
+    the result starts in `out`, or -1.
+    """
+    (groups, ny, nx), (rows, columns), (channels_z, channels_y, channels_x) = mixed_shape, out_shape, targets.shape
+    mixed, is_used = np.empty((channels_z, groups * ny, nx), np.complex64), np.zeros(ny, np.bool_)
+    for offset in along_y[1]:
+        is_used[offset // nx % ny] = True
+    result = np.empty((1, channels_y * rows, channels_x * columns), np.complex64)
+    for z in range(start, stop):
+        for y in range(ny):
+            for row in range(channels_z * groups if is_used[y] else 0):
+                _mix_row(
+                    along_z, z * channels_z * groups + row, values, y * nx, nx, values[:0], mixed, (row * ny + y) * nx
+                )
+        for cz in range(channels_z):
+            for cy in range(channels_y):
+                if targets[cz, cy].max() >= 0:
+                    mix_both(cy * rows, (cy + 1) * rows, along_y, parts, along_x, mixed[cz : cz + 1], result)
+                for cx in range(channels_x):
+                    for y in range(rows if targets[cz, cy, cx] >= 0 else 0):
+                        at = ((cy * rows + y) * channels_x + cx) * columns
+                        to = targets[cz, cy, cx] + (z * rows + y) * columns
+                        for x in range(0, columns, LANES):
+                            value = load(result, at + x, columns - x)
+                            store(out, to + x, columns - x, value + load(out, to + x, columns - x) if adds else value)
