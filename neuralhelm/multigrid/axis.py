@@ -6,13 +6,13 @@ in a wide cell, and at each line beside a one-node cell, because deep in a PML e
 A tridiagonal matrix on the lines is held as a column of three diagonals (lower, main, upper), one after the other.
 """
 
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import TypeVar
 
 import numpy as np
 import scipy.sparse as sp
 import torch
-from scipy.special import j0
+from scipy.special import j0, spherical_jn
 
 Values = TypeVar("Values", np.ndarray, torch.Tensor)
 
@@ -24,6 +24,14 @@ AMPLITUDE_FILTER = 0.6
 def lumping(width: Values) -> Values:
     """The multiple of a cell's second difference that half-lumped linear elements take off its mass."""
     return (1 - 1 / width**2) / 12
+
+
+def symbol_series(width: Values) -> tuple[Values, Values, Values, Values]:
+    """2 - 2 cos(width * t) as a polynomial in s = 2 - 2 cos(t), from s to s^4, for widths up to 4."""
+    square = width * width
+    second = -square * (square - 1) / 12
+    third = -second * (square - 4) / 30
+    return square, second, third, -third * (square - 9) / 56
 
 
 def _sparse(shape: tuple[int, int], *entries: tuple[np.ndarray, np.ndarray, np.ndarray | float]) -> sp.csr_array:
@@ -154,15 +162,15 @@ class CoarseAxis:
         lines, index = self._cell_shares[1], np.arange(len(self.lines))[:, None]
         return sp.block_diag([lines * (index > 0), lines, lines * (index < len(index) - 1)], format="csr")
 
-    def interpolation(self, band: float) -> sp.csr_array:
+    def interpolation(self, band: float, ndim: int = 2) -> sp.csr_array:
         """From lines to nodes: an amplitude filter, then the best taps for waves that turn by `band` a node."""
         count = len(self.lines)
         nodes = np.setdiff1d(np.arange(self.size), self.lines)
         near = self._cell_of_node[nodes, None] + np.arange(TAPS) - (TAPS // 2 - 1)
         # Cells repeat, so few neighbourhoods are distinct.
         distances, kind = np.unique(self.lines[near] - nodes[:, None], axis=0, return_inverse=True)
-        gram = self._correlation(band, distances[:, :, None] - distances[:, None, :]) + 1e-12 * np.eye(TAPS)
-        taps = np.linalg.solve(gram, self._correlation(band, distances)[..., None])[..., 0]
+        gram = self._correlation(band, distances[:, :, None] - distances[:, None, :], ndim) + 1e-12 * np.eye(TAPS)
+        taps = np.linalg.solve(gram, self._correlation(band, distances, ndim)[..., None])[..., 0]
         bare = _sparse(
             (self.size, count), (self.lines, np.arange(count), 1), (nodes[:, None], near, taps[kind.ravel()])
         )
@@ -176,7 +184,8 @@ class CoarseAxis:
         ]
         return bare @ _sparse((count, count), (np.arange(count), np.arange(count), 1), *exchange)
 
-    def _correlation(self, band: float, distance: np.ndarray) -> np.ndarray:
+    def _correlation(self, band: float, distance: np.ndarray, ndim: int) -> np.ndarray:
         """Of waves from all directions. Long waves are amplified most, but all that the lines carry count a little."""
         widest = max(band, 2.1 / self.ratio)
-        return j0(band * distance) + 0.1 * (band / widest) ** 4 * j0(widest * distance)
+        mean_wave = j0 if ndim == 2 else partial(spherical_jn, 0)
+        return mean_wave(band * abs(distance)) + 0.1 * (band / widest) ** 4 * mean_wave(widest * abs(distance))

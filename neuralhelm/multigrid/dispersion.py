@@ -4,7 +4,7 @@ import math
 
 import torch
 
-from neuralhelm.multigrid.axis import AMPLITUDE_FILTER, lumping
+from neuralhelm.multigrid.axis import AMPLITUDE_FILTER, lumping, symbol_series
 from neuralhelm.multigrid.symbol import SymbolTerms
 
 # cos^2 of the four directions that are matched: Chebyshev points, so the error is smallest between them too.
@@ -75,11 +75,8 @@ def _root_on_ray(
 
 
 def _coarse_symbol(s: torch.Tensor, width: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """2 - 2 cos(width * t) as a polynomial in s = 2 - 2 cos(t), for widths up to 4; and its derivative."""
-    square = width * width
-    first, second = square, -square * (square - 1) / 12
-    third = -second * (square - 4) / 30
-    fourth = -third * (square - 9) / 56
+    """The value of `symbol_series`, and its derivative."""
+    first, second, third, fourth = symbol_series(width)
     value = s * (first + s * (second + s * (third + s * fourth)))
     return value, first + s * (2 * second + s * (3 * third + s * (4 * fourth)))
 

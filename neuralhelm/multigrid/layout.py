@@ -16,7 +16,7 @@ from neuralhelm.multigrid.symbol import averaged_terms
 
 # The most that a wave may turn across a cell of each width: about three coarse points a wavelength. Ratio 2 goes a
 # little further, to six fine points on the five-point scheme, because the next step down is the exact solver.
-_MAX_TURN = {1: math.inf, 2: 2.22, 3: 2.1, 4: 2.1}
+MAX_TURN = {1: math.inf, 2: 2.22, 3: 2.1, 4: 2.1}
 # Sweeps before and after the coarse solve, and the spread of the symbol over the missing modes that they can handle.
 # A PML gets one more.
 SWEEPS = {3: 9.0, 4: 17.0, 5: 27.0, 6: 27.0}
@@ -107,7 +107,7 @@ def choose_layout(balanced: Balanced) -> Layout:
         widest = min(widest, max(2, int(_MAX_TURN_IF_LONG / max(turns))))
     ratios, sweeps = _choose_ratios(turns, widest, _sample(sizes, plain), list(has_pml))
     y, x = (
-        axis_with(tuple(_graded_lines(keep, ratio).tolist()), ratio) for keep, ratio in zip(kept, ratios, strict=True)
+        axis_with(tuple(graded_lines(keep, ratio).tolist()), ratio) for keep, ratio in zip(kept, ratios, strict=True)
     )
     return Layout((y, x), sweeps, (turns[0], turns[1]), _largest_jump(sizes.sum(0), plain), _is_rough(stencil))
 
@@ -153,7 +153,7 @@ def _choose_ratios(
     turns: list[float], widest: int, stiffness: np.ndarray, has_pml: list[bool]
 ) -> tuple[tuple[int, ...], int]:
     """The coarsest grid that carries the waves and leaves the smoother a job it can do, and the sweeps for that job."""
-    allowed = [[ratio for ratio in _MAX_TURN if ratio <= widest and ratio * turn <= _MAX_TURN[ratio]] for turn in turns]
+    allowed = [[ratio for ratio in MAX_TURN if ratio <= widest and ratio * turn <= MAX_TURN[ratio]] for turn in turns]
     spreads = {}
     for ratios in itertools.product(*allowed):
         if max(ratios) > 1 and stiffness.size:
@@ -174,7 +174,7 @@ def _choose_ratios(
     return best, sweeps + any(has_pml)
 
 
-def _graded_lines(keep: np.ndarray, ratio: int) -> np.ndarray:
+def graded_lines(keep: np.ndarray, ratio: int) -> np.ndarray:
     """The kept lines, with the gaps between them cut into cells that widen by one node at a time up to `ratio`."""
     kept = np.flatnonzero(keep)
     lines = [kept]
