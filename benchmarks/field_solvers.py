@@ -118,4 +118,4 @@ class Wavesim(ToResidual):
 
 def counts(result: object) -> dict[str, int]:
     """From one of our `SolveResult`s, for the source that took most."""
-    return {"steps": int(np.max(result.iterations)), "inner": int(np.max(getattr(result, "inner_iterations", 0)))}
+    return {"steps": int(np.max(result.iterations)), "inner": result.inner_iterations}

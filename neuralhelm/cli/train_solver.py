@@ -11,7 +11,8 @@ from neuralhelm.cli.options import add_command
 from neuralhelm.cli.writing import require_output
 from neuralhelm.learning.losses import LOSSES
 from neuralhelm.mgcfnn.configuration import SHIPPED, NetworkConfiguration, shipped_name
-from neuralhelm.solvers.networks import LEARNED_ARCHITECTURES, TWO_GRID
+from neuralhelm.solvers.kinds import TWO_GRID
+from neuralhelm.solvers.networks import LEARNED_ARCHITECTURES
 from neuralhelm.training.train import DEFAULT_GRID_SIZE, DEFAULT_MINUTES, train_solver
 
 

@@ -10,7 +10,7 @@ import enum
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -18,8 +18,6 @@ import torch
 from neuralhelm.linalg.vectors import MAX_BASIS, combine, inner_products, norms
 
 RESTART = MAX_BASIS - 1
-# Progress is judged over this many iterations.
-_WINDOW = 4
 _DIVERGED, _NEAR_ROUNDING = 1e6, 1e-12
 
 
@@ -37,6 +35,16 @@ class Inverse(Protocol):
     def dtype(self) -> torch.dtype: ...
 
     def apply(self, fields: torch.Tensor, transposed: bool = False) -> torch.Tensor: ...
+
+
+class Patience(NamedTuple):
+    """A system counts as stalled once its residual falls by no more than `rate` an iteration, over a `window`."""
+
+    rate: float
+    window: int = 4
+
+
+ENDLESS = Patience(math.inf)
 
 
 class Ending(enum.Enum):
@@ -78,16 +86,16 @@ def solve_iteratively(
     transposed: bool = False,
     rtol: float,
     max_iter: int,
-    slowest_rate: float = math.inf,
+    patience: Patience = ENDLESS,
+    restart: int = RESTART,
     stationary: bool = False,
     is_exact: bool = False,
     report: Callable[[float], None] | None = None,
 ) -> Outcome:
-    """Solve ``matrix x = b`` for complex128 fields (k, *grid_shape) with entries near one, or all zero.
+    """Solve ``matrix x = b`` for fields (k, *grid_shape) with entries near one, or all zero. x is as precise as b.
 
-    `transposed` is passed on to `inverse`. A system counts as stalled once its residual falls by no more than
-    `slowest_rate` an iteration. With `stationary`, each step is ``x += inverse(residual)`` as it stands. An inverse
-    that `is_exact` is first simply applied, which mostly ends the matter.
+    `transposed` is passed on to `inverse`. With `stationary`, each step is ``x += inverse(residual)`` as it stands.
+    An inverse that `is_exact` is first simply applied, which mostly ends the matter.
     """
     size_of_b, dtype, x = norms(b), inverse.dtype, x0
     is_zero = size_of_b == 0
@@ -111,7 +119,7 @@ def solve_iteratively(
         x = _without(x, is_useless)
         residual, checked = true_residual(x)
     histories = [[value] for value in checked.tolist()]
-    endings = [_verdict(history, rtol, max_iter, slowest_rate) for history in histories]
+    endings = [_verdict(history, rtol, max_iter, patience) for history in histories]
     basis = _Basis(len(b), stationary)
 
     while None in endings:
@@ -124,15 +132,15 @@ def solve_iteratively(
         if report:
             report(estimate[active].max())
 
-        verdicts = [_verdict(history, rtol, max_iter, slowest_rate) for history in histories]
+        verdicts = [_verdict(history, rtol, max_iter, patience) for history in histories]
         # Below this, rounding in the working precision hides what the true residual does.
         unreliable = estimate < torch.finfo(dtype).eps * checked
         due = active & (unreliable | np.array([verdict is not None for verdict in verdicts]))
-        if not (due.any() or basis.is_full):
+        if not (due.any() or len(basis.directions) == restart):
             continue
 
         # The true residual is not orthogonal to the images, so the basis starts afresh.
-        before, x, basis = checked, basis.add_progress(x), _Basis(len(b), stationary)
+        before, x, basis = checked, basis.add_progress(x, b.dtype), _Basis(len(b), stationary)
         residual, checked = true_residual(x)
         if (is_broken := ~np.isfinite(checked)).any():
             x = _without(x, is_broken)
@@ -145,8 +153,8 @@ def solve_iteratively(
                 endings[system] = Ending.AT_ROUNDING_LEVEL
             else:
                 # Progress that rounding has just taken back is not the preconditioner's fault.
-                rate = math.inf if checked[system] > 2 * estimate[system] else slowest_rate
-                endings[system] = _verdict(histories[system], rtol, max_iter, rate)
+                is_taken_back = checked[system] > 2 * estimate[system]
+                endings[system] = _verdict(histories[system], rtol, max_iter, ENDLESS if is_taken_back else patience)
 
     return Outcome(torch.zeros_like(b) if x is None else x, [ending for ending in endings if ending], histories)
 
@@ -155,12 +163,13 @@ def _without(x: torch.Tensor, systems: np.ndarray) -> torch.Tensor:
     return x.masked_fill(torch.from_numpy(systems).to(x.device).view(-1, *[1] * (x.ndim - 1)), 0)
 
 
-def _verdict(history: list[float], rtol: float, max_iter: int, slowest_rate: float) -> Ending | None:
+def _verdict(history: list[float], rtol: float, max_iter: int, patience: Patience) -> Ending | None:
     if history[-1] <= rtol:
         return Ending.CONVERGED
     if not history[-1] < _DIVERGED:
         return Ending.STALLED
-    if len(history) > _WINDOW and history[-1] > slowest_rate**_WINDOW * history[-1 - _WINDOW]:
+    rate, window = patience
+    if len(history) > window and history[-1] > rate**window * history[-1 - window]:
         return Ending.STALLED if history[-1] > _NEAR_ROUNDING else Ending.AT_ROUNDING_LEVEL
     return Ending.OUT_OF_ITERATIONS if len(history) > max_iter else None
 
@@ -174,10 +183,6 @@ class _Basis:
         self.images: list[torch.Tensor] = []
         self.gram = np.zeros((systems, RESTART, RESTART), complex)
         self.owed = np.zeros((systems, RESTART), complex)
-
-    @property
-    def is_full(self) -> bool:
-        return len(self.directions) == RESTART
 
     def extend(
         self, direction: torch.Tensor, image: torch.Tensor, residual: torch.Tensor, active: np.ndarray
@@ -204,6 +209,6 @@ class _Basis:
         self.owed[:, :count] += steps
         return combine(self.images, -steps, base=residual, dtype=residual.dtype)
 
-    def add_progress(self, x: torch.Tensor | None) -> torch.Tensor:
+    def add_progress(self, x: torch.Tensor | None, dtype: torch.dtype) -> torch.Tensor:
         """Return `x` with what it is owed."""
-        return combine(self.directions, self.owed[:, : len(self.directions)], base=x, dtype=torch.complex128)[0]
+        return combine(self.directions, self.owed[:, : len(self.directions)], base=x, dtype=dtype)[0]

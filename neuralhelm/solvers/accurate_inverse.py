@@ -7,7 +7,7 @@ import torch
 
 from neuralhelm.linalg.operator import OPERAND, SystemOperator
 from neuralhelm.linalg.vectors import inner_products, normalised, norms, rescaled
-from neuralhelm.solvers.choice import Workload
+from neuralhelm.solvers.kinds import Workload
 from neuralhelm.solvers.solver import Solver, Stopping
 from neuralhelm.support.columns import Columns
 

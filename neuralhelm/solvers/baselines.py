@@ -115,7 +115,7 @@ def born_series(A: Any, *, grid_shape: tuple[int, ...] | None = None, terms: int
 
 
 def _read(A: Any, grid_shape: tuple[int, ...] | None) -> tuple[System, Balanced, PaperMedium]:
-    system = read_system(A, grid_shape, to_factor=False)
+    system = read_system(A, grid_shape)
     if not isinstance(system.matrix, Stencil):
         raise ValueError("A must couple only nodes up to four apart on a grid numbered row by row.")
     balanced = balance(system.matrix, torch.complex128, CPU, approximately=True)

@@ -18,12 +18,15 @@ from neuralhelm.linalg.dispatch import is_tracked
 from neuralhelm.linalg.errors import ConvergenceError
 from neuralhelm.linalg.krylov import Ending
 from neuralhelm.linalg.stencil import shape_in_words
+from neuralhelm.mgcfnn.configuration import PAPER_ARCHITECTURES
+from neuralhelm.multigrid.volume.cycle import counting_inner_steps
 from neuralhelm.solvers.accurate_inverse import AccurateInverse
-from neuralhelm.solvers.choice import Request, Workload
-from neuralhelm.solvers.networks import LEARNED_ARCHITECTURES, TWO_GRID, Network, load_weights, network_from
+from neuralhelm.solvers.choice import Request
+from neuralhelm.solvers.kinds import LAYERED, TWO_GRID, Workload
+from neuralhelm.solvers.networks import LEARNED_ARCHITECTURES, Network, load_weights, network_from
 from neuralhelm.solvers.result import SolveResult
 from neuralhelm.solvers.solver import SINGULAR, Solver, Stopping
-from neuralhelm.solvers.systems import equation_behind, read_system
+from neuralhelm.solvers.systems import equation_behind, system_to_solve
 from neuralhelm.support.columns import Columns
 from neuralhelm.support.files import PathLike
 from neuralhelm.support.inputs import Numbers, require_choice
@@ -42,11 +45,11 @@ class NeuralHelmholtzPreconditioner(BaseEstimator):
 
     Parameters
     ----------
-    architecture : {"auto", "two-grid", "exact", "mgcfnn", "mgfnn", "mgcnn", "fnn"}, default="auto"
-        ``"two-grid"`` is the learned cycle. ``"exact"`` factors the matrix: by nested dissection on a grid, and by
-        SciPy's ``splu`` otherwise. ``"auto"`` takes the cycle where it suits, and factors if the cycle stalls. The
-        others are the MGCFNN paper's networks, which are for its five-point operator with a sponge. The cycle
-        and those networks are for 2-D grids, so a volume is factored.
+    architecture : {"auto", "two-grid", "layered", "exact", "mgcfnn", "mgfnn", "mgcnn", "fnn"}, default="auto"
+        ``"two-grid"`` is the learned cycle. ``"layered"``, for 3-D grids, has the 3-D cycle's layered solves without
+        its coarse grid. ``"exact"`` factors the matrix: by nested dissection on a grid, and by SciPy's ``splu``
+        otherwise. ``"auto"`` takes what should be quickest, and the next method that fits in memory if that stalls.
+        The others are the MGCFNN paper's networks, which are for its five-point operator with a sponge.
     weights : path, optional
         A file from `train_solver`, to use in place of the shipped weights. If it holds one of the paper's networks,
         ``"auto"`` means that network.
@@ -66,15 +69,15 @@ class NeuralHelmholtzPreconditioner(BaseEstimator):
     Attributes
     ----------
     architecture_ : str
-        The method in use. Under ``"auto"``, it turns to ``"exact"`` when the cycle stalls, or when one call or one
-        operator gets enough right-hand sides to pay for factoring and `weights`, `fine_tune_steps` and `iteration`
+        The method in use. Under ``"auto"``, it changes when a method stalls. It also changes when one call or one
+        operator gets enough right-hand sides to pay for factoring, if `weights`, `fine_tune_steps` and `iteration`
         are left alone.
     reason_ : str
         The method in words, and why it was chosen.
     grid_shape_ : tuple of int
         The grid, (ny, nx) or (nz, ny, nx), absorbing layers included; (1, n) for a matrix with no grid.
     network_ : torch.nn.Module
-        A copy of the network, on the CPU. The exact solver has none.
+        A copy of the network, on the CPU. Factors have none, and nor has a single layered solve.
 
     Examples
     --------
@@ -153,7 +156,7 @@ class NeuralHelmholtzPreconditioner(BaseEstimator):
             raise TypeError("fit takes only the matrix. Give grid_shape by name, and the right-hand side to solve.")
         self._stopping(None)
         request = self._request()
-        self._solver = Solver(read_system(A, grid_shape, coordinates), request)
+        self._solver = Solver(system_to_solve(A, request.architecture, grid_shape, coordinates), request)
         has_history = isinstance(A, HelmholtzProblem) and A.discretisation.model.has_history
         self._followed, self._has_lost_history = A.discretisation if has_history else None, False
         if self._solver.departures:
@@ -216,8 +219,9 @@ class NeuralHelmholtzPreconditioner(BaseEstimator):
         SciPy's ``gmres`` pays for one solve. ``"auto"`` factors the matrix if the cycle stalls, or once the operator
         has had enough vectors to pay for that.
 
-        ``"two-grid"`` and the paper's networks give a cheap fixed linear map that is only close to the inverse. It
-        suits preconditioning a nearby matrix, and is wrong for ``eigs``.
+        ``"two-grid"`` in 2-D, ``"layered"`` and the paper's networks give a cheap fixed linear map that is only close
+        to the inverse. It suits preconditioning a nearby matrix, and is wrong for ``eigs``. The 3-D cycle is not
+        linear, so there ``"two-grid"`` gives the accurate inverse too.
 
         Either has ``rmatvec`` and ``matmat``, is real if A is, and outlives this estimator.
         """
@@ -265,6 +269,7 @@ class NeuralHelmholtzPreconditioner(BaseEstimator):
         sources, guesses, workload = self._prepare(b, x0, trans)
         endings: list[Ending] = []
         histories: list[list[float]] = []
+        inner_steps = [0]
 
         def report(residual: float) -> None:
             bar.set_postfix(residual=f"{residual:.1e}", refresh=False)
@@ -272,7 +277,9 @@ class NeuralHelmholtzPreconditioner(BaseEstimator):
 
         def solve_group(group: slice) -> torch.Tensor:
             rhs, guess = _turned(sources.read(group), trans), _turned(guesses.read(group), trans) if guesses else None
-            outcome = solver.solve(rhs, stopping, transposed=trans != "N", x0=guess, report=report)
+            with counting_inner_steps() as tally:
+                outcome = solver.solve(rhs, stopping, transposed=trans != "N", x0=guess, report=report)
+            inner_steps.append(sum(tally))
             endings.extend(outcome.endings)
             histories.extend(outcome.histories)
             bar.update(len(rhs))
@@ -281,7 +288,7 @@ class NeuralHelmholtzPreconditioner(BaseEstimator):
         bar = progress_bar(total=sources.count, desc="Solving", unit="source", delay=0, verbose=self.verbose)
         with bar, recycling():
             x = sources.map(solve_group, solver.group_size(workload))
-        return solver.summary(x, endings, histories, stopping)
+        return dataclasses.replace(solver.summary(x, endings, histories, stopping), inner_iterations=max(inner_steps))
 
     def _solve_differentiably(self, b: Any, x0: Any, rtol: float | None, trans: str) -> torch.Tensor:
         solver, stopping = self._fitted, self._stopping(rtol)
@@ -342,8 +349,10 @@ class NeuralHelmholtzPreconditioner(BaseEstimator):
         request = Request(self.architecture, self.device, None, self.fine_tune_steps, self.verbose)
         if self.weights is None or self.weights == "shipped":
             return request
-        weights = load_weights(self.weights, self.architecture if self.architecture in LEARNED_ARCHITECTURES else None)
-        is_named_by_file = self.architecture == "auto" and weights.architecture != TWO_GRID
+        # The 3-D cycle's network is that of its layered solves.
+        fitting = (TWO_GRID, LAYERED) if self.architecture == TWO_GRID else (self.architecture,)
+        weights = load_weights(self.weights, fitting if self.architecture in LEARNED_ARCHITECTURES else ())
+        is_named_by_file = self.architecture == "auto" and weights.architecture in PAPER_ARCHITECTURES
         architecture = weights.architecture if is_named_by_file else self.architecture
         return dataclasses.replace(request, architecture=architecture, weights=weights)
 

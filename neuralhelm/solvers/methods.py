@@ -1,8 +1,8 @@
 """The ways to invert a matrix."""
 
-import enum
 import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import NamedTuple
@@ -20,7 +20,7 @@ from neuralhelm.linalg.dispatch import use_triton
 from neuralhelm.linalg.equilibration import EvenInverse, EvenMatrix, evened
 from neuralhelm.linalg.krylov import Inverse
 from neuralhelm.linalg.stencil import Stencil
-from neuralhelm.linalg.system import SparseMatrix, System
+from neuralhelm.linalg.system import SparseMatrix, System, SystemMatrix
 from neuralhelm.linalg.vectors import combine, rescaled
 from neuralhelm.mgcfnn.configuration import shipped_name
 from neuralhelm.mgcfnn.network import PaperNetwork
@@ -28,8 +28,9 @@ from neuralhelm.mgcfnn.problem import PaperMedium
 from neuralhelm.multigrid.coarsening import Coarsening
 from neuralhelm.multigrid.layout import choose_layout
 from neuralhelm.multigrid.network import SetupNetwork
+from neuralhelm.multigrid.volume.network import LayerNetwork
+from neuralhelm.solvers.kinds import LAYERED, TWO_GRID, Kind
 from neuralhelm.solvers.networks import (
-    TWO_GRID,
     Network,
     cycle_builder,
     loss_for,
@@ -38,21 +39,12 @@ from neuralhelm.solvers.networks import (
     shipped_weights,
     weights_of,
 )
+from neuralhelm.solvers.volumes import Volume
 from neuralhelm.support.memory import CPU, require_memory
 
 FINE_TUNING_RATE = 2e-4
-
-
-class Kind(enum.Enum):
-    LEARNED = "a learned cycle"
-    DISSECTION = "nested dissection"
-    QUICK_LU = "SciPy's splu"
-    CAREFUL_LU = "SciPy's splu with full pivoting"
-
-    @property
-    def fallback(self) -> "Kind | None":
-        """What is slower, and solves more matrices."""
-        return {Kind.LEARNED: Kind.DISSECTION, Kind.CAREFUL_LU: None}.get(self, Kind.CAREFUL_LU)
+# For each node: what autograd keeps of the layered solves in one loss.
+_TRAINING_BYTES = 2500
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,14 +52,14 @@ class Method:
     """An inverse, and the matrix on the same device."""
 
     inverse: Inverse
-    matrix: Stencil | SparseMatrix
+    matrix: SystemMatrix
     device: torch.device
 
     @cached_property
-    def transposed_matrix(self) -> Stencil | SparseMatrix:
+    def transposed_matrix(self) -> SystemMatrix:
         return self.matrix.transposed()
 
-    def matrix_for(self, transposed: bool) -> Stencil | SparseMatrix:
+    def matrix_for(self, transposed: bool) -> SystemMatrix:
         return self.transposed_matrix if transposed else self.matrix
 
     @cached_property
@@ -100,10 +92,10 @@ class Repeated:
 
 @dataclass(frozen=True)
 class Learned:
-    """A learned method with its weights, a phrase about it, and the ways in which the matrix is new to it."""
+    """An iterative method with its network's weights, a phrase about it, and how the matrix is new to it."""
 
     method: Method
-    weights: WeightFile
+    weights: WeightFile | None
     summary: str
     departures: list[str]
 
@@ -115,8 +107,8 @@ class UnsuitableError(Exception):
 def build_exact(kind: Kind, system: System, device: torch.device) -> Method:
     matrix = system.matrix
     if kind is Kind.DISSECTION:
-        assert isinstance(matrix, Stencil)
-        return Method(GridInverse(matrix, device), matrix.to(device), device)
+        assert not isinstance(matrix, SparseMatrix)
+        return Method(GridInverse(matrix.expanded(), device), matrix.to(device), device)
     return Method(SparseInverse(matrix.to_csr(), quick=kind is Kind.QUICK_LU), matrix, CPU)
 
 
@@ -132,7 +124,9 @@ def build_learned(
     fine_tune_steps: int = 0,
     verbose: bool = False,
 ) -> Learned:
-    """Set a network up for a matrix. Unless told to `insist`, refuse one that the two-grid cycle is not meant for."""
+    """Set a network up for a 2-D matrix. Unless told to `insist`, refuse one that the cycle is not meant for."""
+    if weights and weights.architecture == LAYERED:
+        raise ValueError(f"The weights are for {LAYERED!r}, which is for 3-D grids, but this one is 2-D.")
     balanced, copies = balance(matrix, torch.complex64, device, approximately=True), 8 if fine_tune_steps else 1
     with torch.no_grad(), torch.autocast(device.type, enabled=False):
         if architecture == TWO_GRID:
@@ -141,7 +135,7 @@ def build_learned(
             ready = _prepare_paper_network(balanced, architecture, weights, device, copies)
         example, weights, summary = Example(matrix.to(device), ready.build), ready.weights, ready.summary
         if fine_tune_steps:
-            weights = _fine_tune(ready, example, fine_tune_steps, verbose)
+            weights = _fine_tune(ready.network, example, fine_tune_steps, verbose, ready.departures)
             summary += "; fine-tuned on this matrix"
         departures = [each for each in ready.departures if each not in weights.notes.get("learned", "")]
         ready.network.requires_grad_(False)
@@ -149,6 +143,32 @@ def build_learned(
         if architecture == TWO_GRID and device.type == "cuda" and use_triton(balanced.stencil.coefficients):
             inverse = Replayed(inverse)
         return Learned(Method(inverse, example.matrix, device), weights, summary, departures)
+
+
+@torch.inference_mode(False)
+def build_for_volume(
+    volume: Volume,
+    kind: Kind,
+    weights: WeightFile | None,
+    device: torch.device,
+    *,
+    fine_tune_steps: int = 0,
+    verbose: bool = False,
+) -> Learned:
+    """Weights for a 2-D network have no use here, and the shipped ones take their place."""
+    placed, summary, solves = volume.on(device), volume.summary(kind), None
+    weights = weights if weights and weights.architecture == LAYERED else None
+    with torch.no_grad(), torch.autocast(device.type, enabled=False):
+        if level := placed.materials(kind):
+            network, weights = _network(LAYERED, weights, device, is_shared=not fine_tune_steps)
+            assert isinstance(network, LayerNetwork)
+            if fine_tune_steps:
+                require_memory(_TRAINING_BYTES * math.prod(level.stencil.grid_shape), "Fine-tuning", device)
+                weights = _fine_tune(network, level.example(network), fine_tune_steps, verbose)
+                summary += "; fine-tuned on this matrix"
+            solves = level.solves(network)
+        method = Method(placed.inverse(kind, solves), volume.matrix.to(device), device)
+        return Learned(method, weights if level else None, summary, [])
 
 
 class _Prepared(NamedTuple):
@@ -169,17 +189,22 @@ def _prepare_cycle(
         raise UnsuitableError(layout.objection)
     # The Krylov basis and the smoother's planes on the fine grid, the network's work on the coarse one.
     require_memory(copies * (220 * nodes + 900 * math.prod(layout.coarse_shape)), "The two-grid cycle", device)
-    network = _shipped_cycle_network(device) if weights is None and copies == 1 else None
-    weights = weights or shipped_weights(TWO_GRID)
-    network = network or network_from(weights).to(device)
+    network, weights = _network(TWO_GRID, weights, device, is_shared=copies == 1)
     assert isinstance(network, SetupNetwork)
     return _Prepared(network, cycle_builder(network, Coarsening(balanced, layout)), weights, layout.summary, [])
 
 
+def _network(
+    name: str, weights: WeightFile | None, device: torch.device, *, is_shared: bool
+) -> tuple[Network, WeightFile]:
+    """One copy of a shipped network serves every fit that does not train it."""
+    chosen = weights or shipped_weights(name)
+    return _shipped_network(name, device) if is_shared and not weights else network_from(chosen).to(device), chosen
+
+
 @cache
-def _shipped_cycle_network(device: torch.device) -> Network:
-    """One copy serves every fit that does not train it."""
-    return network_from(shipped_weights(TWO_GRID)).to(device)
+def _shipped_network(name: str, device: torch.device) -> Network:
+    return network_from(shipped_weights(name)).to(device)
 
 
 def _prepare_paper_network(
@@ -197,11 +222,13 @@ def _prepare_paper_network(
     )
 
 
-def _fine_tune(ready: _Prepared, example: Example, steps: int, verbose: bool) -> WeightFile:
-    loss, rng = loss_for(ready.network), np.random.default_rng(0)
+def _fine_tune(
+    network: Network, example: Example, steps: int, verbose: bool, departures: Sequence[str] = ()
+) -> WeightFile:
+    loss, rng = loss_for(network), np.random.default_rng(0)
     stream = (loss(example, rng) for _ in itertools.count())
-    history = train(ready.network, lambda _: stream, learning_rate=FINE_TUNING_RATE, max_steps=steps, verbose=verbose)
+    history = train(network, lambda _: stream, learning_rate=FINE_TUNING_RATE, max_steps=steps, verbose=verbose)
     require_no_worse(history)
     # A network that halves the residual has learned what was new to it.
-    learned = "; ".join(ready.departures) if history[-1] < math.log(0.5) else ""
-    return weights_of(ready.network, {"start": "weights", "steps": str(steps), "learned": learned})
+    learned = "; ".join(departures) if history[-1] < math.log(0.5) else ""
+    return weights_of(network, {"start": "weights", "steps": str(steps), "learned": learned})

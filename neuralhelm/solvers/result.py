@@ -11,8 +11,8 @@ class SolveResult:
     """The outcome of `NeuralHelmholtzPreconditioner.solve_with_info`.
 
     Residuals are ``|b - A x| / |b|`` in the matrix's own row scaling or, where rounding bars the tolerance in that,
-    with rows of equal size; `message` then says so. With several right-hand sides, all but `x` and the last two
-    attributes describe the worst of them.
+    with rows of equal size; `message` then says so. With several right-hand sides, all but `x` and the two
+    ``column_`` attributes describe the worst of them.
 
     Attributes
     ----------
@@ -31,6 +31,8 @@ class SolveResult:
         How the solve ended and, after a miss, what to try.
     column_iterations, column_residuals : ndarray of shape (k,)
         `iterations` and `residual` for each right-hand side.
+    inner_iterations : int
+        The steps that the 3-D cycle took on its coarse grid, in all. Other methods take none.
     """
 
     x: Any = field(repr=False)
@@ -41,6 +43,7 @@ class SolveResult:
     message: str
     column_iterations: np.ndarray = field(repr=False)
     column_residuals: np.ndarray = field(repr=False)
+    inner_iterations: int = field(default=0, repr=False)
 
     @classmethod
     def of(

@@ -1,7 +1,6 @@
 """The core: solving for fields with the quickest method that works, and moving on to the next when it does not."""
 
 import contextlib
-import math
 import numbers
 import threading
 from collections.abc import Callable, Sequence
@@ -14,23 +13,25 @@ import torch
 
 from neuralhelm.linalg.equilibration import solve_in_both_scalings
 from neuralhelm.linalg.errors import ConvergenceError
-from neuralhelm.linalg.krylov import Ending, Outcome, solve_iteratively
+from neuralhelm.linalg.krylov import ENDLESS, RESTART, Ending, Outcome, Patience, solve_iteratively
 from neuralhelm.linalg.operator import InverseOperator, apply_inverse
 from neuralhelm.linalg.stencil import Stencil
-from neuralhelm.linalg.system import System
+from neuralhelm.linalg.system import SparseMatrix, System
 from neuralhelm.linalg.vectors import normalised, norms, rescaled
-from neuralhelm.solvers.choice import Request, Workload, choose_device, choose_group_size, choose_method
-from neuralhelm.solvers.methods import Kind, Method, Repeated, UnsuitableError, build_exact, build_learned
-from neuralhelm.solvers.networks import TWO_GRID
+from neuralhelm.solvers.choice import Request, choose_device, choose_group_size, choose_method
+from neuralhelm.solvers.kinds import LAYERED, TWO_GRID, VOLUME_KINDS, Choice, Kind, Workload
+from neuralhelm.solvers.methods import Method, Repeated, UnsuitableError, build_exact, build_for_volume, build_learned
 from neuralhelm.solvers.result import SolveResult
+from neuralhelm.solvers.volume_choice import next_for_volume, patience_for_volume
+from neuralhelm.solvers.volumes import Volume
 from neuralhelm.support.devices import OUT_OF_MEMORY, Result, moved, resolve_device, where_it_fits
 from neuralhelm.support.inputs import require_count
-from neuralhelm.support.memory import CPU, empty, recycling, require_memory
+from neuralhelm.support.memory import available_bytes, empty, recycling, require_memory
 
 SINGULAR = "The matrix is singular to working precision."
 
-# At this factor an iteration, 1e-7 is some thirty iterations away, which is about the price of factoring.
-_STALLED_RATE = 0.6
+# At this factor an iteration, 1e-7 is some thirty iterations away, which is about the price of factoring in 2-D.
+_PLANE_PATIENCE = Patience(0.6)
 # No method can be blamed for meeting the matrix's rounding level below this.
 _ACCURATE_ENOUGH = 1e-7
 # Rounding alone leaves a residual of up to this times |A| |x|.
@@ -65,40 +66,43 @@ class Solver:
         self.departures: list[str] = []
         self._is_forced = request.architecture not in ("auto", "exact")
         self._may_move_on = not self._is_forced
-        self._learned = TWO_GRID if self._may_move_on else request.architecture
+        self._requested = request.architecture
+        self._tried: set[Kind] = set()
         self._device = choose_device(request.device, system.matrix)
         self._lock = threading.RLock()
         self._method: Method | None = None
+        self._volume = _as_volume(system)
         self._set_up(request, workload)
 
     @property
     def architecture(self) -> str:
-        return self._learned if self.kind is Kind.LEARNED else "exact"
+        if self.kind is Kind.LEARNED:
+            return self._requested if self._is_forced else TWO_GRID
+        return VOLUME_KINDS.get(self.kind, "exact")
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_lock": None, "_method": None}
+        return {**vars(self), "_lock": None, "_method": None, "_volume": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _lock=threading.RLock())
+        self._volume = _as_volume(self.system)
 
     @property
     def method(self) -> Method:
         with self._lock:
-            if self._method is None and self.kind is Kind.LEARNED:
-                self._use_learned(insist=True)
-            elif self._method is None:
-                self._use_exact(self.kind, self.reason)
+            if self._method is None:
+                self._use(Choice(self.kind, self.reason))
             assert self._method is not None
             return self._method
 
     def prepare_for(self, workload: Workload) -> None:
-        """Factor the matrix, if that is now the choice for so many right-hand sides."""
+        """Change to a method with a longer set-up, if that is now the choice for so many right-hand sides."""
         with self._lock:
-            if self.kind is Kind.LEARNED and self._may_move_on and workload.sources > 1:
-                choice = choose_method(self.system.matrix, "auto", workload, on_cpu=self.method.device == CPU)
-                if choice.kind is not Kind.LEARNED:
+            if not self.kind.is_exact and (self._may_move_on or self._volume) and workload.sources > 1:
+                choice = self._choose(workload, self.method.device)
+                if choice.kind.has_factors and choice.kind not in {self.kind, *self._tried}:
                     with contextlib.suppress(*OUT_OF_MEMORY):
-                        self._use_exact(*choice)
+                        self._use(choice)
 
     def group_size(self, workload: Workload) -> int:
         """How many right-hand sides to give `solve` at once."""
@@ -149,7 +153,7 @@ class Solver:
 
     def fixed_map(self) -> InverseOperator | None:
         """The cheap map that SciPy gets from a linear method asked for by name. With None, it gets `invert`."""
-        if not self._is_forced:
+        if not self._is_forced or (self._volume and self.architecture != LAYERED):
             return None
         method = self.method
         inverse = Repeated(method) if self.architecture == TWO_GRID else method.inverse
@@ -179,7 +183,7 @@ class Solver:
     def factors_reach(self, rtol: float) -> bool:
         """Whether there are factors, and one application of them reaches `rtol` or the rounding level."""
         with self._lock:
-            return self.kind is not Kind.LEARNED and self._error_of_factors <= rtol
+            return self.kind.is_exact and self._error_of_factors <= rtol
 
     def product(self, x: torch.Tensor, *, transposed: bool) -> torch.Tensor:
         """The user's matrix times fields, on their device."""
@@ -213,29 +217,50 @@ class Solver:
         """With `system.matrix`, for fields with entries near one."""
         outcome = None
         while True:
-            method, is_watched = self.method, self._may_move_on or self.kind is not Kind.LEARNED
+            with self._lock:
+                method, kind, volume, patience = self.method, self.kind, self._volume, self._patience()
             # The solution, the residual, and a few directions with their images.
-            require_memory(8 * b.nbytes, "Solving", method.device)
+            require_memory(7 * b.nbytes, "Solving", method.device)
+            rhs = b.to(method.device)
             iterate = partial(
                 solve_iteratively,
                 transposed=transposed,
                 rtol=float(stopping.rtol),
                 max_iter=stopping.max_iter - (outcome.iterations if outcome else 0),
-                slowest_rate=_STALLED_RATE if is_watched else math.inf,
+                patience=patience,
+                restart=directions_to_keep(kind, available_bytes(method.device), b.numel())
+                if self._volume
+                else RESTART,
                 stationary=stopping.stationary,
-                is_exact=self.kind is not Kind.LEARNED,
+                is_exact=kind.is_exact,
                 report=report,
             )
             guess = None if x0 is None else x0.to(method.device)
             matrix = method.matrix_for(transposed)
             even = method.transposed_with_even_rows if transposed else method.with_even_rows
-            later = solve_in_both_scalings(iterate, (matrix, method.inverse), even, b.to(method.device), guess)
+            later = solve_in_both_scalings(iterate, (matrix, method.inverse), even, rhs, guess)
             outcome = outcome.continued_by(later) if outcome else later
-            if not (is_watched and _has_failed(outcome) and outcome.iterations < stopping.max_iter):
+            if not (_has_failed(outcome) and outcome.iterations < stopping.max_iter):
                 return outcome
-            if not self._move_on(method, f"{self.kind.value} stalled") and self.kind is not Kind.LEARNED:
+            # With nothing to move on to after all, the method may deserve more patience than it got.
+            if not self._move_on(method, f"{kind.value} stalled") and self._patience() == patience:
                 return outcome
             x0 = outcome.x
+
+    def _patience(self) -> Patience:
+        if self._volume and not self.kind.is_exact:
+            return patience_for_volume(self._volume, self.kind, self._following())
+        return _PLANE_PATIENCE if self._may_move_on or self.kind.is_exact else ENDLESS
+
+    def _following(self) -> Kind | None:
+        """The method that would replace this one."""
+        if self._volume and not self.kind.is_exact:
+            return self._instead_of(self.kind)
+        return self.kind.fallback if self._may_move_on else None
+
+    def _instead_of(self, kind: Kind) -> Kind | None:
+        assert self._volume
+        return next_for_volume(self._volume, self._requested, {kind, *self._tried}, resolve_device(self._device))
 
     def _advice(self, endings: set[Ending]) -> str | None:
         if endings <= {Ending.CONVERGED, Ending.CONVERGED_WITH_EVEN_ROWS}:
@@ -244,33 +269,48 @@ class Solver:
             return f"{SINGULAR} Add absorption or a boundary that fixes the field."
         if Ending.OUT_OF_ITERATIONS in endings:
             return "Raise max_iter" + (', or use architecture="exact".' if self.kind is Kind.LEARNED else ".")
-        if Ending.STALLED in endings and self.kind is Kind.LEARNED:
+        if Ending.STALLED in endings and self.kind in VOLUME_KINDS and not self._is_forced:
+            return "Every method that fits in memory has stalled. More absorption or a smaller grid would help."
+        if Ending.STALLED in endings and not self.kind.is_exact:
             return 'The iteration broke down on this matrix; use architecture="auto" or "exact".'
         return "Rounding errors in this matrix allow no less. Raise rtol; if it is large already, A is nearly singular."
 
+    def _choose(self, workload: Workload, device: torch.device) -> Choice:
+        return choose_method(self.system.matrix, self._volume, self._requested, workload, device)
+
     def _set_up(self, request: Request, workload: Workload) -> None:
-        on_cpu = resolve_device(self._device) == CPU
-        choice = choose_method(self.system.matrix, request.architecture, workload, on_cpu=on_cpu)
-        if choice.kind is not Kind.LEARNED:
-            self._use_exact(*choice)
-            return
-        use_learned = partial(self._use_learned, fine_tune_steps=request.fine_tune_steps, verbose=request.verbose)
+        choice = self._choose(workload, resolve_device(self._device))
+        use = partial(self._use, choice, fine_tune_steps=request.fine_tune_steps, verbose=request.verbose)
         try:
-            use_learned(insist=not self._may_move_on)
+            use(insist=self._is_forced)
+            return
+        except OUT_OF_MEMORY:
+            # Only the dissection itself knows exactly what its factors need.
+            if not (self._volume and choice.kind.has_factors and (kind := self._instead_of(choice.kind))):
+                raise
+            self._use(Choice(kind))
             return
         except UnsuitableError as objection:
             reason = str(objection)
         try:
             self._use_exact(Kind.DISSECTION, reason)
         except OUT_OF_MEMORY:
-            use_learned(insist=True)
+            use()
 
-    def _use_learned(self, **options: Any) -> None:
-        assert isinstance(self.system.matrix, Stencil)
-        build = partial(build_learned, self.system.matrix, self._learned, self.weights, **options)
+    def _use(self, choice: Choice, *, insist: bool = True, **tuning: Any) -> None:
+        if choice.kind.is_exact:
+            self._use_exact(*choice)
+            return
+        if self._volume:
+            build = partial(build_for_volume, self._volume, choice.kind, self.weights, **tuning)
+        else:
+            assert isinstance(self.system.matrix, Stencil)
+            build = partial(build_learned, self.system.matrix, self.architecture, self.weights, insist=insist, **tuning)
         learned = where_it_fits(self._device, build)
-        self._method, self.weights, self.departures = learned.method, learned.weights, learned.departures
-        self.reason, self.has_network = self.reason or learned.summary, True
+        self._method, self.kind, self.departures = learned.method, choice.kind, learned.departures
+        self.reason = choice.reason or learned.summary
+        if learned.weights:
+            self.weights, self.has_network = learned.weights, True
 
     def _use_exact(self, kind: Kind, reason: str) -> None:
         """Take the first exact method from `kind` on that solves a trial source."""
@@ -287,16 +327,21 @@ class Solver:
             kind, reason = kind.fallback, f"{kind.value} was not accurate enough"
         self._method, self.kind, self.reason, self.is_singular = method, kind, reason, not residual < 1e-4
         self._error_of_factors = 0.0 if self.is_singular else error
+        # What was read off a volume is of no more use.
+        self._volume = None
 
     def _move_on(self, failed: Method, reason: str) -> bool:
         """Replace a method that failed, memory permitting. Return whether there is now another to try."""
         with self._lock:
-            if self._method is failed and self._may_move_on and self.kind.fallback:
+            while self._method is failed and (following := self._following()):
+                self._tried.add(self.kind)
                 try:
-                    self._use_exact(self.kind.fallback, reason)
+                    self._use(Choice(following, reason))
                 except OUT_OF_MEMORY:
-                    self._may_move_on = False
-                    self.reason += "; a more exact method does not fit in memory"
+                    self._tried.add(following)
+                    if following.is_exact:
+                        self._may_move_on = False
+                        self.reason += "; a more exact method does not fit in memory"
             return self._method is not failed
 
     @recycling()
@@ -314,6 +359,11 @@ class Solver:
         outcome = solve_iteratively(matrix, inverse, moved(noise, method.device), rtol=1e-6, max_iter=3, is_exact=True)
         history = outcome.histories[0]
         return history[-1], 0.0 if history[1] <= _rounding_level(outcome.x, noise)[0] else history[1]
+
+
+def _as_volume(system: System) -> Volume | None:
+    matrix = system.matrix
+    return None if isinstance(matrix, SparseMatrix) or matrix.ndim != 3 else Volume(matrix)
 
 
 def _rounding_level(x: torch.Tensor, b: torch.Tensor, unit: float = 1.0) -> np.ndarray:

@@ -10,26 +10,26 @@ from neuralhelm.discretisation.assembly import Discretisation
 from neuralhelm.discretisation.history import tags_behind
 from neuralhelm.discretisation.problem import HelmholtzProblem
 from neuralhelm.linalg.system import System
-from neuralhelm.solvers.choice import require_room_to_solve
+from neuralhelm.solvers.volume_choice import require_room_to_solve
 from neuralhelm.support.inputs import Numbers
 
 _SAME_MATRIX = 1e-12
 
 
-def read_system(
-    A: Any, grid_shape: Any = None, coordinates: Numbers | None = None, *, to_factor: bool = True, compact: bool = False
-) -> System:
-    """With `to_factor`, a problem whose factors would not fit is refused before its matrix is assembled.
+def system_to_solve(A: Any, architecture: str, grid_shape: Any = None, coordinates: Numbers | None = None) -> System:
+    """In the form that suits the architecture. A problem that would not fit is refused before it is assembled."""
+    if isinstance(A, HelmholtzProblem):
+        require_room_to_solve(A, architecture)
+    return read_system(A, grid_shape, coordinates, compact=architecture != "exact")
 
-    With `compact`, a large volume's matrix is `ScaledSymmetric` if it can be.
-    """
+
+def read_system(A: Any, grid_shape: Any = None, coordinates: Numbers | None = None, *, compact: bool = False) -> System:
+    """With `compact`, a large volume's matrix is `ScaledSymmetric` if it can be."""
     if coordinates is not None and (grid_shape is not None or isinstance(A, HelmholtzProblem)):
         raise ValueError("coordinates are for a matrix whose grid is not known. Leave them out here.")
     if isinstance(A, HelmholtzProblem):
         if grid_shape is not None and not np.array_equal(grid_shape, A.grid_shape):
             raise ValueError(f"grid_shape is {grid_shape!r}, but the problem's is {A.grid_shape}. Leave it out.")
-        if to_factor:
-            require_room_to_solve(A)
         with torch.no_grad():
             return System.from_stencil(A.discretisation.compact_matrix() if compact else A.stencil())
     if not scipy.sparse.issparse(A):

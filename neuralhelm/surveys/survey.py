@@ -18,9 +18,11 @@ from neuralhelm.discretisation.medium import Medium, MediumOptions, PerAxis
 from neuralhelm.discretisation.points import Points
 from neuralhelm.discretisation.problem import HelmholtzProblem
 from neuralhelm.linalg.adjoint import solve_differentiably
-from neuralhelm.solvers.choice import Request, Workload, require_room_to_solve
+from neuralhelm.solvers.choice import Request
+from neuralhelm.solvers.kinds import Workload
 from neuralhelm.solvers.solver import Solver, Stopping
-from neuralhelm.solvers.systems import read_system
+from neuralhelm.solvers.systems import system_to_solve
+from neuralhelm.solvers.volume_choice import require_room_to_solve
 from neuralhelm.support.chunks import fill_in_chunks
 from neuralhelm.support.files import PathLike
 from neuralhelm.support.folders import Folder, Output, locked_folder
@@ -179,7 +181,7 @@ class Survey:
     def require_room(self) -> None:
         """The layers, and so the grid, are largest at one end of the frequencies or the other."""
         for band in {int(self.frequencies.argmin()), int(self.frequencies.argmax())}:
-            require_room_to_solve(self.problem(band))
+            require_room_to_solve(self.problem(band), self.request.architecture)
 
     @property
     def all_receivers(self) -> np.ndarray:
@@ -230,7 +232,7 @@ class Band:
             # The matrix, the gradient in it, and one group's share of that.
             self._grid.require_planes(3 * len(self._matrix.offsets), "A gradient")
         self._workload = Workload((count or len(survey.sources)) * (1 + problem.requires_grad), _RESULTS_HELD)
-        self._solver = Solver(read_system(problem), survey.request, self._workload)
+        self._solver = Solver(system_to_solve(problem, survey.request.architecture), survey.request, self._workload)
 
     def record(self, shots: range | None = None) -> torch.Tensor:
         """The data of unit sources, (source, receiver)."""

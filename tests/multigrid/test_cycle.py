@@ -99,7 +99,7 @@ def test_the_other_time_convention_gives_the_conjugate_cycle(rng):
 @pytest.mark.parametrize("convention", ["pml", "nine_point"])
 def test_gradient_of_the_loss_matches_differences(convention):
     A = helmholtz(convention)
-    coarsening, network = coarsened(A), untrained_network(None, 0)
+    coarsening, network = coarsened(A), untrained_network("two-grid", 0)
     example = Example(stencil_of(A), cycle_builder(network, coarsening))
 
     def loss():

@@ -1,0 +1,118 @@
+"""What each method would cost on a volume. Times are as measured on two CPU cores; only their ratios matter."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+
+from neuralhelm.linalg.krylov import RESTART
+from neuralhelm.linalg.stencil import Shape
+from neuralhelm.multigrid.volume.overview import Overview
+from neuralhelm.solvers.kinds import Kind, Workload
+
+_NANOSECOND = 1e-9
+# In seconds: reading any volume, and making any coarse grid.
+READING, _COARSENING = 0.03, 0.03
+# In nanoseconds: for a complex multiplication in factoring, and for each unknown besides.
+_FACTORING, _FACTORING_BASE = 0.11, 2500
+# In nanoseconds: for a byte of factors, in a solve for one right-hand side and for each one of a block.
+_SUBSTITUTION, _SUBSTITUTION_IN_A_BLOCK = 0.08, 0.016
+# In nanoseconds an unknown: a Krylov step's work on vectors, both transfers, and making the gates or the coarse grid.
+_KRYLOV, _TRANSFERS, _GATES, _COARSE_GRID = 8, 5, 30, 150
+# In seconds: the calls of one solve and one product, however small.
+_CALLS = 3e-4
+# A coarse grid with more than this share of the unknowns does not repay its errors.
+_LARGEST_COARSE_SHARE = 0.6
+# Beyond this ratio of stiffnesses within a plane, the iterations grow about so many times.
+_LARGEST_JUMP, _HOPELESS = 6, 100
+# In bytes an unknown: a direction with its image, and all the other vectors of a solve.
+_BASIS_BYTES, VECTOR_BYTES = 16, 88
+_FEWEST_DIRECTIONS, _FEW_DIRECTIONS, _FEW_ITERATIONS = 2, 4, 6.5
+
+
+class Cost(NamedTuple):
+    """Seconds for the set-up and for an iteration, the iterations to 1e-7, and the bytes that the method adds."""
+
+    set_up: float
+    iteration: float
+    iterations: float
+    peak_bytes: float
+
+    def seconds(self, workload: Workload) -> float:
+        return self.set_up + workload.sources * self.iterations * self.iteration
+
+
+def cost_of_factors(
+    shape: Shape,
+    reach: Sequence[int],
+    periodic: Sequence[bool],
+    symmetric: bool,
+    dtype: torch.dtype,
+    workload: Workload,
+) -> Cost:
+    """By a fit to the dissection's own figures, which would take longer to work out than a small volume to solve."""
+    (short, middle, long), nodes, thickness = sorted(map(float, shape)), math.prod(shape), max(reach)
+    cuts, copies = short * nodes, 1 if symmetric else 2
+    flatness = 1 - (short**2 / (middle * long)) ** (1 / 3)
+    multiplications = copies * 1.75 ** sum(periodic) * thickness**3 * short * middle * cuts * (3.3 + 6.5 * flatness)
+    entries = (
+        copies
+        * 1.3 ** sum(periodic)
+        * thickness**2
+        * cuts
+        * (11 + 5 * math.log2(middle / short) + 4 * (1 - middle / long))
+    )
+    substitution = max(_SUBSTITUTION / workload.sources, _SUBSTITUTION_IN_A_BLOCK) * entries * dtype.itemsize
+    set_up = _FACTORING * multiplications + _FACTORING_BASE * nodes
+    # The fronts are in double precision, and the stencil is expanded and balanced first.
+    peak = entries * (dtype.itemsize + 16) / 2 + 32 * math.prod(2 * each + 1 for each in reach) * nodes
+    return Cost(set_up * _NANOSECOND, substitution * _NANOSECOND, 1, peak)
+
+
+def iterative_costs(overview: Overview, workload: Workload) -> dict[Kind, Cost]:
+    balanced, shape, coarse_shape = overview.reading.balanced, overview.reading.shape, overview.coarse_shape
+    nodes, coarse_nodes = math.prod(shape), math.prod(coarse_shape)
+    phase, stiffness = overview.mismatch(overview.axis)
+    # A plain solve's steps count the phase that its background misses. Those with materials count reflections.
+    plain_steps = 4 + 12 * math.sqrt(phase) + 6 * phase * (1 + phase / 4) + 60 * stiffness + 15 * overview.has_obstacles
+    steps = 3 + 3 * math.sqrt(phase) + 2.5 * phase * (1 + 6 * stiffness) + 50 * overview.has_obstacles
+    cycles = 4 + 15 * stiffness + 1.5 * (max(overview.turns) > 0.7) + 8 * overview.has_obstacles
+    if overview.jump > _LARGEST_JUMP:
+        plain_steps, steps, cycles = (_HOPELESS * each for each in (plain_steps / 5, steps, cycles))
+
+    def solve_and_product(shape: Shape, planes: int) -> float:
+        return (
+            _CALLS
+            + (overview.solve_nanoseconds(overview.axis, shape) + 1 + planes / 4) * math.prod(shape) * _NANOSECOND
+        )
+
+    fine, coarse = solve_and_product(shape, len(balanced.stencil.offsets)), solve_and_product(coarse_shape, 18)
+    krylov, vectors = _KRYLOV * nodes * _NANOSECOND, (VECTOR_BYTES + _BASIS_BYTES * _FEWEST_DIRECTIONS) * nodes
+    costs = {
+        Kind.PLAIN: Cost(0, fine + krylov, plain_steps, vectors),
+        Kind.MATERIALS: Cost(_GATES * nodes * _NANOSECOND, 3 * fine + krylov, steps, vectors),
+    }
+
+    set_up = _COARSENING + _COARSE_GRID * coarse_nodes * _NANOSECOND
+    cycle = 2.2 * fine + krylov + _TRANSFERS * nodes * _NANOSECOND
+    inner = (3 * coarse + _KRYLOV * coarse_nodes * _NANOSECOND) * max(1, steps / cycles)
+    coarse_bytes = (27 * 8 + VECTOR_BYTES + _BASIS_BYTES * RESTART) * coarse_nodes
+    costs[Kind.CYCLE] = Cost(set_up, cycle + inner, cycles, vectors + coarse_bytes)
+    factors = cost_of_factors(
+        coarse_shape, (1, 1, 1), balanced.stencil.periodic, balanced.symmetric, torch.complex64, workload
+    )
+    costs[Kind.FACTORED_CYCLE] = Cost(
+        set_up + factors.set_up, cycle + factors.iteration, cycles, vectors + factors.peak_bytes
+    )
+    return costs
+
+
+def is_worth_coarsening(overview: Overview) -> bool:
+    return math.prod(overview.coarse_shape) <= _LARGEST_COARSE_SHARE * math.prod(overview.reading.shape)
+
+
+def directions_to_keep(cost: Cost, free_bytes: float, unknowns: int) -> int:
+    """A method that gains much in an iteration has little use for the earlier ones."""
+    most = _FEW_DIRECTIONS if cost.iterations <= _FEW_ITERATIONS else RESTART
+    return int(min(max((0.9 * free_bytes / unknowns - VECTOR_BYTES) / _BASIS_BYTES, _FEWEST_DIRECTIONS), most))
