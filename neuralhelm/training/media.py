@@ -19,15 +19,15 @@ def to_unit_range(field: np.ndarray) -> np.ndarray:
     return (field - field.min()) / (np.ptp(field) or 1)
 
 
-def random_field(rng: np.random.Generator, shape: tuple[int, int], slope: float) -> np.ndarray:
+def random_field(rng: np.random.Generator, shape: tuple[int, ...], slope: float) -> np.ndarray:
     """Values from 0 to 1 whose spectrum falls as frequency to the power `slope`."""
-    fy, fx = scipy.fft.fftfreq(shape[0])[:, None], scipy.fft.rfftfreq(shape[1])
-    amplitude = (fy**2 + fx**2 + (1.5 / max(shape)) ** 2) ** (-slope / 2)
-    return to_unit_range(scipy.fft.irfft2(scipy.fft.rfft2(rng.standard_normal(shape)) * amplitude, shape))
+    frequencies = np.ix_(*map(scipy.fft.fftfreq, shape[:-1]), scipy.fft.rfftfreq(shape[-1]))
+    amplitude = (sum(each**2 for each in frequencies) + (1.5 / max(shape)) ** 2) ** (-slope / 2)
+    return to_unit_range(scipy.fft.irfftn(scipy.fft.rfftn(rng.standard_normal(shape)) * amplitude, shape))
 
 
-def resample(field: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
-    """Bilinear interpolation that keeps the corners."""
+def resample(field: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Linear interpolation that keeps the corners."""
     return scipy.ndimage.zoom(field, np.divide(shape, field.shape), order=1, mode="nearest")
 
 

@@ -12,11 +12,13 @@ from neuralhelm.learning.loop import train
 from neuralhelm.learning.losses import LOSSES, require_no_worse
 from neuralhelm.mgcfnn.configuration import SHIPPED, NetworkConfiguration, shipped_name
 from neuralhelm.mgcfnn.network import PaperNetwork
+from neuralhelm.multigrid.volume.network import LayerNetwork
+from neuralhelm.solvers.kinds import LAYERED, TWO_GRID
 from neuralhelm.solvers.methods import FINE_TUNING_RATE
 from neuralhelm.solvers.networks import (
     LEARNED_ARCHITECTURES,
-    TWO_GRID,
     Network,
+    architecture_of,
     load_weights,
     loss_for,
     network_from,
@@ -28,7 +30,7 @@ from neuralhelm.support.devices import require_device, where_it_fits
 from neuralhelm.support.files import PathLike, require_writable
 from neuralhelm.support.inputs import Numbers, require_choice
 from neuralhelm.support.memory import require_memory
-from neuralhelm.training.examples import cycle_losses, paper_losses
+from neuralhelm.training.examples import cycle_losses, layered_losses, paper_losses
 from neuralhelm.training.media import Models, random_slowness
 
 DEFAULT_MINUTES = 25.0
@@ -61,8 +63,9 @@ def train_solver(
     ----------
     output : path
         The weight file to write. It is replaced atomically, once training has ended.
-    architecture : {"two-grid", "mgcfnn", "mgfnn", "mgcnn", "fnn"} or NetworkConfiguration, optional
-        By default that of the file `weights`, or else the two-grid cycle.
+    architecture : {"two-grid", "layered", "mgcfnn", "mgfnn", "mgcnn", "fnn"} or NetworkConfiguration, optional
+        By default that of the file `weights`, or else the 2-D cycle. ``"layered"`` is the network of
+        the 3-D methods.
     weights : "shipped" or path, optional
         The weights to start from. By default training starts from nothing.
     media : list or stack of 2-D arrays, optional
@@ -70,7 +73,7 @@ def train_solver(
     loss : {"residual", "solution"}, default="residual"
         Lower the residual, which needs no solutions, or the error against an exact solve.
     applications : int, optional
-        The iterations that the loss looks through: 5 for the cycle's residual and otherwise 1.
+        The iterations that the loss looks through: 5 for the residual of our own networks, and otherwise 1.
     points_per_wavelength : float, optional
         For the paper's networks: that of the slowest wave. It also picks between MGCFNN's two configurations.
     grid_size : int, optional
@@ -119,7 +122,14 @@ def train_solver(
     network = _starting_network(architecture, weights, points_per_wavelength, seed)
     objective, side = loss_for(network, loss, applications), grid_size or DEFAULT_GRID_SIZE
     if not isinstance(network, PaperNetwork) and (points_per_wavelength is not None or grid_size is not None):
-        raise ValueError("The two-grid cycle trains on a mix of grids: leave out points_per_wavelength and grid_size.")
+        raise ValueError(
+            f"{architecture_of(network)!r} trains on a mix of grids: leave out points_per_wavelength and grid_size."
+        )
+    if isinstance(network, LayerNetwork) and (media is not None or loss != "residual"):
+        raise ValueError(
+            f"{LAYERED!r} trains on the residual of generated volumes: leave out media and loss. To tune it to one "
+            "matrix, use the estimator's fine_tune_steps."
+        )
 
     if learning_rate is None:
         learning_rate = _RATE_FROM_NOTHING if weights is None else FINE_TUNING_RATE
@@ -146,6 +156,8 @@ def train_solver(
             rng = np.random.default_rng([seed, first_step])
             if isinstance(pupil, PaperNetwork):
                 return paper_losses(pupil, objective, sampler, rng, chosen, side)
+            if isinstance(pupil, LayerNetwork):
+                return layered_losses(pupil, objective, rng, chosen)
             return cycle_losses(pupil, objective, sampler, rng, chosen)
 
         return pupil, train(
@@ -172,13 +184,13 @@ def _starting_network(
             raise ValueError("Weights bring their own levels, sweeps and channels: name the architecture instead.")
         network = untrained_network(architecture, seed)
     elif weights is not None and weights != "shipped":
-        network = network_from(load_weights(weights, architecture))
+        network = network_from(load_weights(weights, [architecture] if architecture else []))
     else:
         name = TWO_GRID if architecture is None else architecture
         require_choice(name, "architecture", LEARNED_ARCHITECTURES)
-        if name != TWO_GRID:
+        if name not in (TWO_GRID, LAYERED):
             name = shipped_name(name, points)
-        network = network_from(shipped_weights(name)) if weights else untrained_network(SHIPPED.get(name), seed)
+        network = network_from(shipped_weights(name)) if weights else untrained_network(SHIPPED.get(name, name), seed)
     if points is not None and isinstance(network, PaperNetwork):
         network.retarget(points)
     return network
