@@ -26,7 +26,7 @@ from neuralhelm.solvers.volume_choice import next_for_volume, patience_for_volum
 from neuralhelm.solvers.volumes import Volume
 from neuralhelm.support.devices import OUT_OF_MEMORY, Result, moved, resolve_device, where_it_fits
 from neuralhelm.support.inputs import require_count
-from neuralhelm.support.memory import available_bytes, empty, recycling, require_memory
+from neuralhelm.support.memory import empty, recycling, require_memory
 
 SINGULAR = "The matrix is singular to working precision."
 
@@ -228,9 +228,7 @@ class Solver:
                 rtol=float(stopping.rtol),
                 max_iter=stopping.max_iter - (outcome.iterations if outcome else 0),
                 patience=patience,
-                restart=directions_to_keep(kind, available_bytes(method.device), b.numel())
-                if self._volume
-                else RESTART,
+                restart=restart_for_volume(volume, kind, rhs) if volume else RESTART,
                 stationary=stopping.stationary,
                 is_exact=kind.is_exact,
                 report=report,
