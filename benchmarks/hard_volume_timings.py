@@ -26,7 +26,7 @@ def run(A: sp.csr_array, architecture: str) -> tuple[float, str, str]:
     except (ValueError, MemoryError) as refusal:
         return math.inf, "refused", str(refusal)
     result, seconds = precond.solve_with_info(b), time.perf_counter() - start
-    steps = f"{result.iterations} ({getattr(result, 'inner_iterations', 0)})"
+    steps = f"{result.iterations} ({result.inner_iterations})"
     if not result.converged:
         return math.inf, f"{result.residual:.0e} after {steps}", precond.reason_
     require_solved(A, result.x, b)

@@ -22,7 +22,7 @@ from neuralhelm.solvers.choice import Request, choose_device, choose_group_size,
 from neuralhelm.solvers.kinds import LAYERED, TWO_GRID, VOLUME_KINDS, Choice, Kind, Workload
 from neuralhelm.solvers.methods import Method, Repeated, UnsuitableError, build_exact, build_for_volume, build_learned
 from neuralhelm.solvers.result import SolveResult
-from neuralhelm.solvers.volume_choice import next_for_volume, patience_for_volume
+from neuralhelm.solvers.volume_choice import next_for_volume, patience_for_volume, restart_for_volume
 from neuralhelm.solvers.volumes import Volume
 from neuralhelm.support.devices import OUT_OF_MEMORY, Result, moved, resolve_device, where_it_fits
 from neuralhelm.support.inputs import require_count
