@@ -9,7 +9,7 @@ import torch
 from neuralhelm.discretisation.blocks import Block, TermsAt
 from neuralhelm.discretisation.boxes import Box, around, as_slices, tiles
 from neuralhelm.discretisation.equation import Equation
-from neuralhelm.discretisation.fused import can_fuse, fused_stencil, fused_symmetric
+from neuralhelm.discretisation.fused import can_compact, can_fuse, fused_stencil, fused_symmetric
 from neuralhelm.discretisation.model import Model
 from neuralhelm.discretisation.pieces import Piece, from_pieces, stand_in_for_pieces
 from neuralhelm.linalg.scaled_symmetric import ScaledSymmetric
@@ -37,7 +37,7 @@ class Discretisation(Equation):
 
     def compact_matrix(self) -> Stencil | ScaledSymmetric:
         """A in about half the memory, if the grid is a large volume with no periodic side and no gradient to track."""
-        if not can_fuse(self):
+        if not can_compact(self):
             return self.matrix()
         self.require_planes(self.fewest_planes, "Assembling a stencil")
         return fused_symmetric(self)
@@ -45,7 +45,7 @@ class Discretisation(Equation):
     @property
     def fewest_planes(self) -> int:
         """How many complex arrays of the grid's shape `compact_matrix` takes."""
-        return len(self.scheme.offsets) // 2 + 2 if can_fuse(self) else len(self.scheme.offsets)
+        return len(self.scheme.offsets) // 2 + 2 if can_compact(self) else len(self.scheme.offsets)
 
     def matrix_for_gradients(self) -> Stencil:
         """A stand-in for A that holds no values and takes no memory, but leads a gradient in A back to the model."""

@@ -21,9 +21,9 @@ from neuralhelm.linalg.cpu import fluxes as kernels
 from neuralhelm.linalg.cpu.runtime import in_parallel
 from neuralhelm.linalg.cpu.simd import LANES
 from neuralhelm.linalg.dispatch import as_array, use_cpu_kernel
-from neuralhelm.linalg.mirrored import MirroredStencil, is_upper
+from neuralhelm.linalg.mirrored import is_upper
 from neuralhelm.linalg.scaled_symmetric import ScaledSymmetric, is_worth_compacting
-from neuralhelm.linalg.stencil import Offset, Shape, Stencil, StoredPlanes, axis_offsets
+from neuralhelm.linalg.stencil import Offset, Shape, Stencil, axis_offsets
 from neuralhelm.support.memory import empty
 
 Summand = tuple[int, ...]
@@ -31,6 +31,8 @@ Summand = tuple[int, ...]
 
 # Each field takes a sheet in the kernel, and these should stay in the cache.
 _FIELDS_AT_ONCE = 16
+# Couplings vary as the density does, and must stay within the range of single precision.
+_LARGEST_CONTRAST = 1e20
 
 
 def can_fuse(grid: Equation, fields: torch.Tensor | None = None) -> bool:
@@ -39,24 +41,40 @@ def can_fuse(grid: Equation, fields: torch.Tensor | None = None) -> bool:
     return is_worth_compacting(grid.grid_shape) and is_bounded and use_cpu_kernel(*grid.model.properties, fields)
 
 
+def can_compact(grid: Equation) -> bool:
+    """Whether `fused_symmetric` can hold the matrix."""
+    if not can_fuse(grid):
+        return False
+    density = _compactly(grid.model.density, 1)
+    return density.max() / _LARGEST_CONTRAST < density.min()
+
+
 def fused_stencil(grid: Equation, terms_at: TermsAt) -> Stencil:
     stencil = Stencil(grid.scheme.offsets, empty((len(grid.scheme.offsets), *grid.grid_shape), torch.complex128))
-    _fill(grid, terms_at, stencil, gain=1, scale=None)
+    _fill(grid, terms_at, stencil.offsets, kernels.Target(stencil.plane_starts, whole=stencil.values.numpy()))
     for box, flux in _radiation(grid, terms_at, _whole(grid)):
         stencil.diagonal[as_slices(box)] += flux
     return stencil
 
 
 def fused_symmetric(grid: Equation) -> ScaledSymmetric:
-    stencil, gain = MirroredStencil.empty(grid.scheme.offsets, grid.grid_shape, torch.complex128), _gain(grid)
+    offsets, gain = grid.scheme.offsets, _gain(grid)
     if _compactly(grid.model.density, 1).size == 1 and all((axis.cell_lengths == 1).all() for axis in grid.axes):
         scale = torch.from_numpy(np.full(grid.grid_shape[-1], 1 / gain))
     else:
         scale = empty(grid.grid_shape, torch.complex128)
-    _fill(grid, grid.scheme.matrix, stencil, gain, scale if scale.ndim > 1 else None)
+    matrix = ScaledSymmetric.empty(offsets, grid.grid_shape, scale)
+    target = kernels.Target(
+        matrix.rounded.plane_starts[list(map(is_upper, offsets))],
+        gain,
+        rounded=matrix.rounded.values.numpy(),
+        remainder=matrix.remainder.values.numpy(),
+        scale=scale.numpy().ravel() if scale.ndim > 1 else np.empty(0, complex),
+    )
+    _fill(grid, grid.scheme.matrix, list(filter(is_upper, offsets)), target)
     for box, flux in _radiation(grid, grid.scheme.matrix, _whole(grid)):
-        stencil.diagonal[as_slices(box)] += flux / scale.expand(grid.grid_shape)[as_slices(box)]
-    return ScaledSymmetric(stencil, scale)
+        matrix.add_to_diagonal(as_slices(box), flux)
+    return matrix
 
 
 def fused_weighting(
@@ -75,12 +93,8 @@ def fused_weighting(
     return torch.from_numpy(result)
 
 
-def _fill(grid: Equation, terms_at: TermsAt, stencil: StoredPlanes, gain: complex, scale: torch.Tensor | None) -> None:
-    is_whole, shape = isinstance(stencil, Stencil), grid.grid_shape
-    planes = [plane for plane, offset in enumerate(stencil.offsets) if is_whole or is_upper(offset)]
-    scales = np.empty(0, complex) if scale is None else scale.numpy().ravel()
-    target = kernels.Target(stencil.values.numpy(), stencil.plane_starts[planes], scales, complex(gain), is_whole)
-    recipe = _recipe(grid.scheme, terms_at, [stencil.offsets[plane] for plane in planes])
+def _fill(grid: Equation, terms_at: TermsAt, offsets: Sequence[Offset], target: kernels.Target) -> None:
+    shape, recipe = grid.grid_shape, _recipe(grid.scheme, terms_at, offsets)
     arguments = shape, _properties(grid), _axis_tables(grid.axes, (0, 0, 0)), recipe, target
     in_parallel(kernels.assemble_levels, shape[0], *arguments, work=len(recipe.summands) * math.prod(shape))
 

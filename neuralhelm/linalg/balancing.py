@@ -80,12 +80,13 @@ def balance(
     If no scaling makes the matrix symmetric, its rows get equal sizes, which is what pivoting wants; or, with
     `approximately`, the scaling that makes its leading terms symmetric, which is what coarsening wants.
 
-    A `ScaledSymmetric` matrix is balanced already. On the CPU its stencil is not copied, and so stays complex128.
+    A `ScaledSymmetric` matrix is balanced already. In complex64 on the CPU, its stencil is not copied.
     """
     if isinstance(matrix, Stencil) or matrix.scales_columns:
         return _balance_stencil(matrix.expanded(), dtype, device, approximately)
     scaling = Scaling(matrix.inverse_scale(dtype).to(device))
-    return Balanced(matrix.stencil if device == CPU else matrix.stencil.expanded(dtype).to(device), scaling, None, 0.0)
+    stencil = matrix.rounded if dtype == torch.complex64 else matrix.rounded.plus(matrix.remainder)
+    return Balanced(stencil.to(device), scaling, None, 0.0)
 
 
 @np.errstate(over="ignore")

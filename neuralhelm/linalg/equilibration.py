@@ -110,7 +110,7 @@ def _largest_entries(matrix: Stencil | ScaledSymmetric, planes: list[int]) -> to
     """The largest ``|real| + |imag|`` in each row, among the entries on some of the planes."""
     stencil: StoredPlanes
     if isinstance(matrix, ScaledSymmetric):
-        stencil, scale, steps = matrix.stencil, matrix.scale.numpy().ravel(), matrix.scale_steps
+        stencil, scale, steps = matrix.rounded, matrix.scale.numpy().ravel(), matrix.scale_steps
     elif use_cpu_kernel(matrix.coefficients):
         stencil, scale, steps = matrix, np.ones(1, complex), np.zeros_like(matrix.plane_starts)
     else:

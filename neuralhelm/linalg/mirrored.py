@@ -1,5 +1,6 @@
 """A complex symmetric stencil that stores each coupling once."""
 
+import dataclasses
 import math
 from dataclasses import dataclass
 from functools import cached_property
@@ -78,6 +79,13 @@ class MirroredStencil(StoredPlanes):
 
     def transposed(self) -> "MirroredStencil":
         return self
+
+    def plus(self, other: "MirroredStencil") -> "MirroredStencil":
+        """The complex128 sum with a stencil that has the same offsets and grid."""
+        require_memory(16 * len(self._values), "This matrix in double precision")
+        values = empty(self._values.shape, torch.complex128)
+        np.add(self._values.numpy(), other._values.numpy(), out=values.numpy(), dtype=complex)
+        return dataclasses.replace(self, _values=values)
 
     def expanded(self, dtype: torch.dtype | None = None) -> Stencil:
         """A copy with every plane stored."""

@@ -26,35 +26,51 @@ def is_worth_compacting(grid_shape: Shape) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class ScaledSymmetric:
-    """``diag(scale) @ stencil``, or its transpose with `scales_columns`. Both parts are complex128 and on the CPU.
+    """``diag(scale) @ (rounded + remainder)``, or its transpose with `scales_columns`, on the CPU.
+
+    `scale` is complex128. The stencil is in two complex64 parts, which hold 48 bits together, so that work in single
+    precision can read `rounded` alone and needs no copy.
 
     The stencil is balanced: its couplings are near -1 at the centre of the grid, and no node is held. `scale` has the
     grid's shape or, if it is the same at every node, that of one row of the grid.
     """
 
-    stencil: MirroredStencil
+    rounded: MirroredStencil
+    remainder: MirroredStencil
     scale: torch.Tensor
     scales_columns: bool = False
 
+    @classmethod
+    def empty(cls, offsets: tuple[Offset, ...], grid_shape: Shape, scale: torch.Tensor) -> "ScaledSymmetric":
+        """Fill both parts before use, as for `MirroredStencil.empty`. Their planes start at the same indices."""
+        rounded, remainder = (MirroredStencil.empty(offsets, grid_shape, torch.complex64) for _ in range(2))
+        return cls(rounded, remainder, scale)
+
+    def add_to_diagonal(self, nodes: tuple[slice, ...], values: torch.Tensor) -> None:
+        """Add to entries of the whole matrix, before it is in use."""
+        rounded, remainder = self.rounded.diagonal[nodes], self.remainder.diagonal[nodes]
+        total = values / self.scale.expand(self.grid_shape)[nodes] + remainder + rounded
+        remainder.copy_(total - rounded.copy_(total))
+
     @property
     def offsets(self) -> tuple[Offset, ...]:
-        return self.stencil.offsets
+        return self.rounded.offsets
 
     @property
     def grid_shape(self) -> Shape:
-        return self.stencil.grid_shape
+        return self.rounded.grid_shape
 
     @property
     def ndim(self) -> int:
-        return self.stencil.ndim
+        return self.rounded.ndim
 
     @property
     def reach(self) -> tuple[int, ...]:
-        return self.stencil.reach
+        return self.rounded.reach
 
     @property
     def periodic(self) -> tuple[bool, ...]:
-        return self.stencil.periodic
+        return self.rounded.periodic
 
     @property
     def scale_steps(self) -> np.ndarray:
@@ -75,8 +91,9 @@ class ScaledSymmetric:
 
     def expanded(self) -> Stencil:
         """A copy with every plane stored."""
-        result = self.stencil.expanded()
-        for offset, plane in zip(self.offsets, result.planes, strict=True):
+        result = self.rounded.expanded(torch.complex128)
+        for offset, plane, rest in zip(self.offsets, result.planes, self.remainder.planes, strict=True):
+            np.add(plane.numpy(), rest.numpy(), out=plane.numpy())
             plane.mul_(neighbour_values(self.scale, offset) if self.scales_columns else self.scale)
         return result
 
@@ -98,11 +115,11 @@ class ScaledSymmetric:
         sign: int = 1,
         dtype: torch.dtype | None = None,
     ) -> torch.Tensor:
-        """As `Stencil.apply`."""
+        """As `Stencil.apply`, in double precision for any fields."""
         dtype = dtype or fields.dtype
         if not use_cpu_kernel(fields, base):
             return self._expansion.apply(fields, base=base, sign=sign, dtype=dtype)
         if self.scales_columns:
             scaled = torch.mul(fields, self.scale, out=empty(fields.shape, torch.complex128))
-            return self.stencil.apply_in_kernel(scaled, base, sign, dtype)
-        return self.stencil.apply_in_kernel(fields, base, sign, dtype, self.scale)
+            return self.rounded.apply_in_kernel(scaled, base, sign, dtype, None, self.remainder)
+        return self.rounded.apply_in_kernel(fields, base, sign, dtype, self.scale, self.remainder)

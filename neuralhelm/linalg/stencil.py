@@ -129,10 +129,16 @@ class StoredPlanes(ABC):
         sign: int,
         dtype: torch.dtype,
         row_scale: torch.Tensor | None = None,
+        remainder: "StoredPlanes | None" = None,
     ) -> torch.Tensor:
-        """``base + sign * row_scale * (A @ fields)`` in one pass, for tensors that a CPU kernel may take."""
+        """``base + sign * row_scale * (A @ fields)`` in one pass, for tensors that a CPU kernel may take.
+
+        With a `remainder`, which has the same offsets and is zero where this stencil is, A is the sum of the two.
+        """
         out = empty(fields.shape, dtype)
-        matrix = self.row_starts, as_array(self.values), None if row_scale is None else as_array(row_scale).ravel()
+        rest = None if remainder is None else (remainder.row_starts, as_array(remainder.values))
+        scale = None if row_scale is None else as_array(row_scale).ravel()
+        matrix = self.row_starts, as_array(self.values), rest, scale
         vectors = as_rows(fields), sign, None if base is None else as_rows(base), as_rows(out)
         work = len(self.offsets) * fields.numel()
         in_parallel(kernels.apply_rows, len(self.row_starts), *self.neighbours, *matrix, *vectors, work=work)

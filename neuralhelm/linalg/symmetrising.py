@@ -1,5 +1,6 @@
 """Reading a volume's compressed rows straight into a scale for each row and a symmetric stencil."""
 
+import dataclasses
 import math
 
 import numpy as np
@@ -9,7 +10,6 @@ from neuralhelm.linalg.balancing import DECOUPLED_BELOW, propagated
 from neuralhelm.linalg.cpu.runtime import in_parallel
 from neuralhelm.linalg.cpu.symmetrising import mirror_rows
 from neuralhelm.linalg.grid_finding import Guess
-from neuralhelm.linalg.mirrored import MirroredStencil
 from neuralhelm.linalg.scaled_symmetric import ScaledSymmetric
 from neuralhelm.linalg.stencil import axis_offsets, flat_step, negated
 from neuralhelm.support.memory import empty, require_memory
@@ -26,13 +26,14 @@ def read_symmetric(guess: Guess, factor: float) -> ScaledSymmetric | None:
     spine = _middle_factors(guess, factor)
     # With the scales, which take one plane more.
     require_memory(16 * (len(offsets) // 2 + 2) * math.prod(shape), "Reading this matrix")
-    stencil, scale = MirroredStencil.empty(offsets, shape, torch.complex128), empty(shape, torch.complex128)
+    matrix = ScaledSymmetric.empty(offsets, shape, empty(shape, torch.complex128))
     sources = *guess.for_kernels(factor), spine, max(DECOUPLED_BELOW.values())
-    targets = stencil.plane_starts, stencil.values.numpy(), scale.numpy().ravel()
+    parts = matrix.rounded.values.numpy(), matrix.remainder.values.numpy()
+    targets = matrix.rounded.plane_starts, parts, matrix.scale.numpy().ravel()
     fits, constant = zip(*in_parallel(mirror_rows, len(spine), *sources, *targets, work=guess.matrix.nnz), strict=True)
     if not all(fits):
         return None
-    return ScaledSymmetric(stencil, scale[0, 0].clone() if all(constant) else scale)
+    return dataclasses.replace(matrix, scale=matrix.scale[0, 0].clone()) if all(constant) else matrix
 
 
 def _middle_factors(guess: Guess, factor: float) -> np.ndarray:

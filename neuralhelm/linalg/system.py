@@ -79,7 +79,7 @@ class System:
     @classmethod
     def from_stencil(cls, stencil: Stencil | ScaledSymmetric) -> "System":
         """Take over a matrix that nothing else uses."""
-        parts = [stencil.values] if isinstance(stencil, Stencil) else [stencil.scale, stencil.stencil.values]
+        parts = [stencil.values] if isinstance(stencil, Stencil) else [stencil.scale, stencil.rounded.values]
         values, *others = (part.numpy().reshape(-1) for part in parts)
         unit = _unit_of(values)
         values *= 1 / unit

@@ -49,7 +49,14 @@ def test_both_forms_of_assembly_agree(rng, scheme, shape, spacing, boundary, var
     for found in (problem.stencil().coefficients, system.unit * system.matrix.expanded().coefficients):
         assert ((found - expected.coefficients).abs() / sizes).max() < 1e-14
     balanced = balance(expected, torch.complex128, CPU).stencil.coefficients
-    assert (system.matrix.stencil.expanded().coefficients - balanced).abs().max() < 1e-12 * balanced.abs().max()
+    ours = balance(system.matrix, torch.complex128, CPU).stencil.expanded().coefficients
+    assert (ours - balanced).abs().max() < 1e-12 * balanced.abs().max()
+
+
+def test_a_contrast_beyond_single_precision_keeps_a_plain_stencil():
+    density = np.geomspace(1e-45, 1e45, 5) * np.ones((3, 4, 5))
+    problem = HelmholtzProblem(np.ones((3, 4, 5)), frequency=1, spacing=0.1, density=density, boundary="rigid")
+    assert isinstance(problem.discretisation.compact_matrix(), Stencil)
 
 
 def test_periodic_sides_and_gradients_keep_the_torch_form():

@@ -82,9 +82,12 @@ def test_a_scaled_symmetric_matrix_is_read_compactly(rng, read, offsets, is_scal
     for each, expected in ((matrix, A), (matrix.transposed(), A.T)):
         product = base.flatten(1).numpy() - x.flatten(1).numpy() @ expected.T
         assert distance(each.apply(x, base=base, sign=-1).flatten(1), product) < 1e-14
+        single = x.to(torch.complex64)
+        product = single.flatten(1).numpy() @ expected.T
+        assert distance(each.apply(single, dtype=torch.complex128).flatten(1), product) < 1e-14
 
     ours, plain = (balance(each, torch.complex64, CPU) for each in (matrix, matrix.expanded()))
-    assert ours.stencil is matrix.stencil
+    assert ours.stencil is matrix.rounded
     assert distance(ours.stencil.expanded().coefficients, plain.stencil.coefficients.numpy()) < 1e-6
     assert distance(ours.scaling.before.diagonal, plain.scaling.before.diagonal.numpy()) < 1e-6
 
@@ -103,6 +106,13 @@ def test_other_matrices_stay_plain_stencils(rng, read, flaw, node):
     else:
         A[node, beside] = A[beside, node] = 0
     assert isinstance(read(A.tocsr()), Stencil)
+
+
+@pytest.mark.parametrize("size", [1e-25, 1e25])
+def test_rows_beyond_single_precision_stay_a_plain_stencil(rng, read, size):
+    sides = sp.diags_array(np.repeat(size ** (np.arange(-3, 4).clip(0) / 3), 66))
+    symmetric = random_symmetric(rng, cross_offsets(3), SHAPE)[1]
+    assert isinstance(read(sp.csr_array(sides @ symmetric @ sides)), Stencil)
 
 
 @pytest.mark.usefixtures("either_form")

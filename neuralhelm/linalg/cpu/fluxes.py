@@ -11,7 +11,7 @@ import numpy as np
 
 from neuralhelm.linalg.cpu.compressed_rows import Triple
 from neuralhelm.linalg.cpu.runtime import kernel
-from neuralhelm.linalg.cpu.simd import LANES, add_by_parts, join_parts, load, read, store, write, zeros_for
+from neuralhelm.linalg.cpu.simd import LANES, add_by_parts, join_parts, load, read, split, store, write, zeros_for
 from neuralhelm.linalg.cpu.stencil import invert_entries
 
 # The sheets begin with the density. The series follow, with the scheme's scale first, and then the fluxes.
@@ -60,14 +60,15 @@ class Recipe(NamedTuple):
 class Target(NamedTuple):
     """Where the planes go, times `gain`, and the scale that turns their rows into the matrix's, unless it is empty.
 
-    With `scales_rows` the planes are multiplied by that scale instead.
+    They go to `rounded` and `remainder` or, multiplied by that scale, to `whole` if it is not empty.
     """
 
-    values: np.ndarray
     plane_starts: np.ndarray
-    scale: np.ndarray
-    gain: complex
-    scales_rows: bool
+    gain: complex = 1 + 0j
+    whole: np.ndarray = np.empty(0, np.complex128)
+    rounded: np.ndarray = np.empty(0, np.complex64)
+    remainder: np.ndarray = np.empty(0, np.complex64)
+    scale: np.ndarray = np.empty(0, np.complex128)
 
 
 @kernel
@@ -291,7 +292,7 @@ def _fill_planes(
     for x in range(0, nx, LANES):
         scale = across * load(weights, along + x, LANES) * load(sheets, density + x, LANES)
         factor = target.gain * load(sheets, own + x, LANES)
-        store(sheets, factors + x, LANES, factor * scale if target.scales_rows else factor)
+        store(sheets, factors + x, LANES, factor * scale if len(target.whole) else factor)
         if len(target.scale):
             store(target.scale, node + x, nx - x, scale)
     for plane in range(len(offsets)):
@@ -302,4 +303,10 @@ def _fill_planes(
         at = target.plane_starts[plane] + node
         for x in range(0, nx, LANES):
             value = load(sheets, factors + x, LANES) * load(sheets, other + x, LANES)
-            store(target.values, at + x, nx - x, value * load(sheets, total + 1 + x, LANES))
+            value *= load(sheets, total + 1 + x, LANES)
+            if len(target.whole):
+                store(target.whole, at + x, nx - x, value)
+            else:
+                rounded, remainder = split(value)
+                store(target.rounded, at + x, nx - x, rounded)
+                store(target.remainder, at + x, nx - x, remainder)

@@ -153,6 +153,25 @@ def zeros_for(typing_context: Any, array: Any) -> Any:
 
 
 @intrinsic
+def widened(typing_context: Any, pack: Any) -> Any:
+    """The same numbers in double precision."""
+    return Pack(64)(pack), lambda context, builder, signature, arguments: _as_vector(builder, arguments[0], pack, 64)
+
+
+@intrinsic
+def split(typing_context: Any, pack: Any) -> Any:
+    """A pack in double precision as two in single: the rounded numbers, and what they leave out."""
+    result = types.UniTuple(Pack(32), 2)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        rounded = builder.fptrunc(arguments[0], _vector(32))
+        remainder = builder.fsub(arguments[0], builder.fpext(rounded, _vector(64)))
+        return context.make_tuple(builder, result, [rounded, builder.fptrunc(remainder, _vector(32))])
+
+    return result(pack), generate
+
+
+@intrinsic
 def conjugate(typing_context: Any, pack: Any) -> Any:
     """The complex conjugate of each number."""
 

@@ -15,6 +15,7 @@ from neuralhelm.linalg.cpu.simd import (
     prefetch,
     read,
     store,
+    widened,
     write,
     zeros_for,
 )
@@ -68,6 +69,14 @@ def find_row_starts(
 
 
 @kernel
+def _widest(values: np.ndarray, remainder: tuple[np.ndarray, np.ndarray] | None) -> complex:
+    """Zero in the precision of a stencil's coefficients."""
+    if remainder is None:
+        return values.dtype.type(0)
+    return 0j
+
+
+@kernel
 def apply_rows(
     start: int,
     stop: int,
@@ -75,17 +84,21 @@ def apply_rows(
     steps: np.ndarray,
     row_starts: np.ndarray,
     values: np.ndarray,
+    remainder: tuple[np.ndarray, np.ndarray] | None,
     row_scale: np.ndarray | None,
     fields: np.ndarray,
     sign: float,
     base: np.ndarray | None,
     out: np.ndarray,
 ) -> None:
-    """``out = base + sign * row_scale * stencil(fields)`` on a range of grid rows. The scale may be one row for all."""
+    """``out = base + sign * row_scale * stencil(fields)`` on a range of grid rows. The scale may be one row for all.
+
+    `remainder` has the row starts and the values of a second stencil, which is added to the first in double precision.
+    """
     (_, ny, nx), planes = fields.shape, len(steps)
     sources, scale = np.empty(planes, np.intp), np.float32(sign)
-    nothing = zeros_for(values) * load(fields, 0, 0)
-    partial = np.empty(2 * nx, type(values.dtype.type(0) * fields.dtype.type(0)))
+    partial = np.empty(2 * nx, type(_widest(values, remainder) * fields.dtype.type(0)))
+    nothing = zeros_for(partial)
     for y in range(start, stop):
         # Packs may run over the ends of a row where they meet zero coefficients there, and stay within the field.
         left, right = 0, nx
@@ -112,7 +125,14 @@ def apply_rows(
                         for plane in range(first, last):
                             at, source = read(row_starts, y * planes + plane) + x, read(sources, plane) + origin + x
                             prefetch(values, at + 6 * LANES)
-                            sums = add_by_parts(sums, load(values, at, LANES), load(fields, source, LANES))
+                            own_pack = load(values, at, LANES)
+                            if remainder is None:
+                                sums = add_by_parts(sums, own_pack, load(fields, source, LANES))
+                            else:
+                                at = read(remainder[0], y * planes + plane) + x
+                                prefetch(remainder[1], at + 6 * LANES)
+                                whole = widened(own_pack) + load(remainder[1], at, LANES)
+                                sums = add_by_parts(sums, whole, load(fields, source, LANES))
                     else:
                         # Columns whose neighbours wrap around go one at a time.
                         count = right - x if left <= x < right else 1
@@ -120,7 +140,11 @@ def apply_rows(
                             at, source = row_starts[y, plane] + x, sources[plane] + origin + x
                             if not left <= x < right:
                                 source = origin + neighbour_rows[y, plane] * nx + (x + steps[plane]) % nx
-                            sums = add_by_parts(sums, load(values, at, count), load(fields, source, count))
+                            neighbours = load(fields, source, count)
+                            sums = add_by_parts(sums, load(values, at, count), neighbours)
+                            if remainder is not None:
+                                at = read(remainder[0], y * planes + plane) + x
+                                sums = add_by_parts(sums, load(remainder[1], at, count), neighbours)
                     result, node = scale * join_parts(sums), origin + y * nx + x
                     if first:
                         result += load(partial, earlier + x, count)

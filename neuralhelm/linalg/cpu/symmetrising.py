@@ -5,11 +5,16 @@ import numpy as np
 from neuralhelm.linalg.cpu.balancing import is_in_range, mark_free, propagate_along_rows
 from neuralhelm.linalg.cpu.compressed_rows import Triple, fill_planes
 from neuralhelm.linalg.cpu.runtime import kernel
-from neuralhelm.linalg.cpu.simd import LANES, load, magnitudes, prefetch, read, store, zeros_for
+from neuralhelm.linalg.cpu.simd import LANES, load, magnitudes, prefetch, read, split, store, widened
 from neuralhelm.linalg.cpu.stencil import invert_entries
 
 # The most by which mirroring may change a row, over the row's size. The factors gather a few roundings at each step.
 _ROUNDING = 2e-14
+# The sizes of rows that single precision can hold, with their remainders.
+_SMALLEST, _LARGEST = 1e-28, 1e36
+
+# The rounded values and the remainder.
+Parts = tuple[np.ndarray, np.ndarray]
 
 
 @kernel
@@ -25,10 +30,10 @@ def mirror_rows(
     spine: np.ndarray,
     decoupled_below: float,
     plane_starts: np.ndarray,
-    values: np.ndarray,
+    parts: Parts,
     scale: np.ndarray,
 ) -> tuple[bool, bool]:
-    """Write a range of grid rows to `values` and `scale`. Return whether they fit, and whether their scale is constant.
+    """Write a range of grid rows to `parts` and `scale`. Return whether they fit, and whether their scale is constant.
 
     `spine` has the factor of the middle node of each row. Offsets are in ascending order, with both signs of each.
     Rows are checked against earlier ones, so those just before the range are written again rather than waited for.
@@ -53,7 +58,7 @@ def mirror_rows(
             if not (free[0, x] and is_in_range(factors[0, x])):
                 return False, False
             is_constant &= factors[0, x] == spine[0]
-        if _wraps(row, y, shape, offsets) or (not _mirror(row, factors, y * nx, plane_starts, values) and y >= start):
+        if _wraps(row, y, shape, offsets) or (not _mirror(row, factors, y * nx, plane_starts, parts) and y >= start):
             return False, False
         invert_entries(zero, nx, factors, scale[y * nx :])
     return True, is_constant
@@ -75,23 +80,28 @@ def _wraps(row: np.ndarray, index: int, shape: Triple, offsets: np.ndarray) -> b
 
 
 @kernel
-def _mirror(row: np.ndarray, factors: np.ndarray, node: int, plane_starts: np.ndarray, values: np.ndarray) -> bool:
+def _mirror(row: np.ndarray, factors: np.ndarray, node: int, plane_starts: np.ndarray, parts: Parts) -> bool:
     """Store a row's scaled upper planes from `node` on. Return whether the lower ones then hold the rest of it."""
-    planes, _, nx = row.shape
-    fits, excess = True, np.empty(LANES, np.complex128)
-    for x in range(0, nx, LANES):
-        own, gaps = load(factors, x, nx - x), zeros_for(row)
-        sizes = gaps
-        # The upper planes come first, since the couplings back along the row are among them.
-        for plane in range(planes - 1, -1, -1):
-            scaled, at = own * load(row, plane * nx + x, nx - x), read(plane_starts, plane) + node + x
-            prefetch(values, at + 4 * LANES)
-            sizes += magnitudes(scaled)
+    (planes, _, nx), (rounded, remainder) = row.shape, parts
+    # Two rows, padded to whole packs: the sizes of the entries, and of what mirroring changes.
+    sizes, gaps = np.zeros(nx + LANES, np.complex128), np.zeros(nx + LANES, np.complex128)
+    # The upper planes come first, since the couplings back along the row are among them.
+    for plane in range(planes - 1, -1, -1):
+        for x in range(0, nx, LANES):
+            scaled = load(factors, x, nx - x) * load(row, plane * nx + x, nx - x)
+            at = read(plane_starts, plane) + node + x
+            prefetch(rounded, at + nx)
+            prefetch(remainder, at + nx)
+            store(sizes, x, LANES, load(sizes, x, LANES) + magnitudes(scaled))
             if plane >= planes // 2:
-                store(values, at, nx - x, scaled)
+                high, low = split(scaled)
+                store(rounded, at, nx - x, high)
+                store(remainder, at, nx - x, low)
             else:
-                gaps += magnitudes(scaled - load(values, at, nx - x))
-        store(excess, 0, LANES, gaps - _ROUNDING * sizes)
-        for lane in range(LANES):
-            fits &= read(excess, lane).real + read(excess, lane).imag <= 0
+                stored = widened(load(rounded, at, nx - x)) + load(remainder, at, nx - x)
+                store(gaps, x, LANES, load(gaps, x, LANES) + magnitudes(scaled - stored))
+    fits = True
+    for x in range(nx):
+        gap, size = gaps[x].real + gaps[x].imag, sizes[x].real + sizes[x].imag
+        fits &= (gap <= _ROUNDING * size) & (size > _SMALLEST) & (size < _LARGEST)
     return fits
