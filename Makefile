@@ -6,6 +6,7 @@ READY := .venv/ready
 .PHONY: demo test docs wheel peers benchmark gpu
 
 demo: $(READY)
+	$(BIN)/python examples/salt_model.py
 	$(BIN)/python examples/layered_model.py
 	$(BIN)/python examples/learned_imaging.py
 
@@ -40,6 +41,7 @@ benchmark: $(READY)
 	$(BIN)/python benchmarks/interfaces.py --data "$(DATA)"
 	$(BIN)/python benchmarks/hard_timings.py
 	$(BIN)/python benchmarks/volume_race.py --data "$(DATA)" $(if $(VOLUMES),"$(VOLUMES)")
+	$(BIN)/python benchmarks/volume_network.py --data "$(DATA)" $(if $(VOLUMES),"$(VOLUMES)")
 	$(BIN)/python benchmarks/hard_volume_timings.py --against
 	$(BIN)/python benchmarks/imaging_speed.py
 	$(BIN)/python benchmarks/inversion_speed.py

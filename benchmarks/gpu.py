@@ -12,6 +12,7 @@ import media
 import numpy as np
 import scipy.sparse as sp
 import torch
+import volume_media
 from imaging_runs import print_header, print_row
 from iterations import white_noise
 from scipy.sparse.linalg import gmres
@@ -19,6 +20,7 @@ from user_matrices import assemble
 
 from neuralhelm import (
     Acquisition,
+    HelmholtzProblem,
     NeuralHelmholtzPreconditioner,
     WideBandInverter,
     datasets,
@@ -32,6 +34,7 @@ PAPER = {511: 0.17, 1023: 0.31, 2047: 1.18, 4095: 8.18}
 POINTS_PER_WAVELENGTH = 12.8
 RTOL = 1e-7
 MANY = 64
+VOLUME_SIDES, VOLUME_PML, VOLUME_RTOL = (96, 224), 12, 1e-6
 
 
 def seconds(job: Callable[[], object], repeats: int = 3) -> float:
@@ -71,6 +74,17 @@ def one_source(A: sp.csr_array, side: int) -> list[object]:
         plain = seconds(partial(precond.set_params(device="cuda").fit(A).solve, there))
     times = (f"{each:.3g}" for each in (fit, solve, from_host, plain, both, on_cpu))
     return [side, iterations, *times, f"{gigabytes:.1f}", f"{PAPER[side] / solve:.0f}"]
+
+
+def one_volume(side: int) -> list[object]:
+    """The salt dome on 27 points at 6 points per wavelength, with `side` unknowns a side."""
+    speed = volume_media.load([], "salt", (side - 2 * VOLUME_PML,) * 3)["speed"]
+    problem = HelmholtzProblem(speed, frequency=1 / 6, spacing=1, layer_width=VOLUME_PML)
+    b, cells = torch.from_numpy(white_noise(side**3)), []
+    for device in ("cuda", "cpu"):
+        precond, there = NeuralHelmholtzPreconditioner(device=device, rtol=VOLUME_RTOL), b.to(device)
+        cells += [f"{seconds(job, 1):.3g}" for job in (partial(precond.fit, problem), partial(precond.solve, there))]
+    return [side, *cells, precond.architecture_]
 
 
 def other_jobs(data: Path | None) -> dict[str, Callable[[str], object]]:
@@ -121,6 +135,10 @@ def main() -> None:
     for side in PAPER:
         A = assemble("sponge", load_speed(options.data, "cifar_test:0", side), POINTS_PER_WAVELENGTH)[0]
         print_row(*one_source(A, side))
+    print()
+    print_header("Side of a volume", "`fit`", "`solve`", "`fit` on the CPU", "`solve` on the CPU", "Method")
+    for side in VOLUME_SIDES:
+        print_row(*one_volume(side))
     print()
     print_header("Job", *options.devices)
     for name, job in other_jobs(options.data).items():
