@@ -11,7 +11,7 @@ from neuralhelm.cli.options import add_command
 from neuralhelm.cli.writing import require_output
 from neuralhelm.learning.losses import LOSSES
 from neuralhelm.mgcfnn.configuration import SHIPPED, NetworkConfiguration, shipped_name
-from neuralhelm.solvers.kinds import TWO_GRID
+from neuralhelm.solvers.kinds import LAYERED, TWO_GRID
 from neuralhelm.solvers.networks import LEARNED_ARCHITECTURES
 from neuralhelm.training.train import DEFAULT_GRID_SIZE, DEFAULT_MINUTES, train_solver
 
@@ -54,7 +54,7 @@ def _architecture(options: argparse.Namespace) -> str | NetworkConfiguration | N
     name = options.architecture
     if options.sweeps is None and options.channels is None:
         return name
-    if name in (None, TWO_GRID):
+    if name in (None, TWO_GRID, LAYERED):
         raise ValueError("--sweeps and --channels are for the paper's networks; name one with --architecture.")
     base = SHIPPED[shipped_name(name, options.points_per_wavelength)]
     sweeps = options.sweeps or base.sweeps
