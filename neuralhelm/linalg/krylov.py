@@ -60,7 +60,7 @@ class Ending(enum.Enum):
 class Outcome:
     """For each of k systems: the solution, how the loop ended, and the relative residual before and after each step.
 
-    The last entry of each history is a true residual.
+    The last entry of each history is a true residual, unless the solve was rough.
     """
 
     x: torch.Tensor
@@ -90,12 +90,14 @@ def solve_iteratively(
     restart: int = RESTART,
     stationary: bool = False,
     is_exact: bool = False,
+    is_rough: bool = False,
     report: Callable[[float], None] | None = None,
 ) -> Outcome:
     """Solve ``matrix x = b`` for fields (k, *grid_shape) with entries near one, or all zero. x is as precise as b.
 
     `transposed` is passed on to `inverse`. With `stationary`, each step is ``x += inverse(residual)`` as it stands.
-    An inverse that `is_exact` is first simply applied, which mostly ends the matter.
+    An inverse that `is_exact` is first simply applied, which mostly ends the matter. A solve that `is_rough` ends on
+    its estimate of the residual.
     """
     size_of_b, dtype, x = norms(b), inverse.dtype, x0
     is_zero = size_of_b == 0
@@ -136,6 +138,8 @@ def solve_iteratively(
         # Below this, rounding in the working precision hides what the true residual does.
         unreliable = estimate < torch.finfo(dtype).eps * checked
         due = active & (unreliable | np.array([verdict is not None for verdict in verdicts]))
+        if is_rough and all(verdict is Ending.CONVERGED for verdict in verdicts):
+            return Outcome(basis.add_progress(x, b.dtype), [Ending.CONVERGED] * len(b), histories)
         if not (due.any() or len(basis.directions) == restart):
             continue
 

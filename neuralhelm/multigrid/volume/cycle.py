@@ -79,7 +79,7 @@ class InnerIteration:
     def __call__(self, b: torch.Tensor, /, *, transposed: bool) -> torch.Tensor:
         matrix = (self.solves.transposed if transposed else self.solves).stencil
         outcome = solve_iteratively(
-            matrix, self.solves, b, transposed=transposed, rtol=_COARSE_RTOL, max_iter=_MOST_INNER_STEPS
+            matrix, self.solves, b, transposed=transposed, rtol=_COARSE_RTOL, max_iter=_MOST_INNER_STEPS, is_rough=True
         )
         if (tally := _tally.get()) is not None:
             tally.append(outcome.iterations)
