@@ -145,6 +145,8 @@ def build_learned(
         return Learned(Method(inverse, example.matrix, device), weights, summary, departures)
 
 
+# A matrix that is no wave equation may overflow here. Its method then stalls, and is replaced.
+@np.errstate(all="ignore")
 @torch.inference_mode(False)
 def build_for_volume(
     volume: Volume,

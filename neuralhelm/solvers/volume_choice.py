@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Collection, Sequence
 from functools import cache
 
+import numpy as np
 import torch
 
 from neuralhelm.discretisation.problem import HelmholtzProblem
@@ -103,6 +104,7 @@ def _cost_of_exact(volume: Volume, symmetric: bool, workload: Workload) -> Cost:
     return cost_of_factors(matrix.grid_shape, matrix.reach, matrix.periodic, symmetric, torch.complex128, workload)
 
 
+@np.errstate(all="ignore")
 def _costs(volume: Volume, architecture: str | None, workload: Workload) -> dict[Kind, Cost]:
     """Of the methods that the architecture may use, or of all."""
     overview = volume.overview

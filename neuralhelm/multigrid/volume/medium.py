@@ -12,7 +12,7 @@ from neuralhelm.linalg.contraction import Stack, Weights, contract
 from neuralhelm.multigrid.symbol import power_weight
 from neuralhelm.multigrid.volume.profiles import Profile, read_profile
 
-_SOFTEST = np.float32(1e-12)
+_LARGEST = np.float32(1e12)
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,8 +32,8 @@ class Medium:
 
     def contrasts(self) -> tuple[np.ndarray, np.ndarray]:
         """The real (k h)^2 and the logarithm of the stiffness. Where places are not sound, their plane's means."""
-        stiffness = np.maximum(abs(self.stiffness.real), _SOFTEST)
-        squares, logs = self.mass.real / stiffness, np.log(stiffness)
+        stiffness = np.fmin(np.fmax(abs(self.stiffness.real), 1 / _LARGEST), _LARGEST)
+        squares, logs = np.fmin(np.fmax(self.mass.real / stiffness, -_LARGEST), _LARGEST), np.log(stiffness)
         return (squares, logs) if self.sound is None else (_filled(squares, self.sound), _filled(logs, self.sound))
 
 

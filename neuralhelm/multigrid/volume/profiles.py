@@ -12,6 +12,8 @@ import numpy as np
 from neuralhelm.linalg.balancing import Balanced
 
 _LINES = np.linspace(0.06, 0.94, 9)
+# A profile that varies by more is not that of a wave equation, and would leave the range of single precision.
+_WIDEST_RANGE = 1e10
 # A stretch that turns the ratio of stiffness to mass by this angle marks a PML.
 _PML_PHASE = 0.15
 # A sponge starts where its loss reaches this share of its largest.
@@ -49,9 +51,10 @@ class Profile:
 
     @cached_property
     def node_stiffness(self) -> np.ndarray:
-        """The mean of each node's two faces. Beside a wall it is the inner one."""
+        """The mean of each node's two faces. Beside a wall it is the inner one. It is never zero, since it divides."""
         faces = np.pad(self.faces[1:-1], 1, "edge")
-        return (faces[:-1] + faces[1:]) / 2
+        means = (faces[:-1] + faces[1:]) / 2
+        return np.where(abs(means) * _WIDEST_RANGE > abs(self.masses), means, self.masses)
 
     @cached_property
     def metric(self) -> np.ndarray:
@@ -141,6 +144,8 @@ def _read_lines(lines: np.ndarray, offsets: np.ndarray, axis: int) -> tuple[np.n
 
     masses = np.r_[1, np.cumprod(_median(across[:, 1:] / across[:, :-1], 1))]
     masses /= masses[size // 2]
+    if not (abs(np.log(abs(masses))) < np.log(_WIDEST_RANGE)).all():
+        masses = np.ones_like(masses)
     # Wide stencils are cut short at a wall, so each face is read from the side that looks inward.
     ratios = np.r_[forth[:, : size // 2].T / across[:, : size // 2].T, (back / across)[:, size // 2 + 1 :].T].T
     unit = _median(ratios[:, size // 3 : size - size // 3].T, np.nan)[:, None]
