@@ -38,10 +38,14 @@ class Inverse(Protocol):
 
 
 class Patience(NamedTuple):
-    """A system counts as stalled once its residual falls by no more than `rate` an iteration, over a `window`."""
+    """A system counts as stalled once its residual falls by no more than `rate` an iteration, over a `window`.
+
+    It does so at any rate after `most` iterations.
+    """
 
     rate: float
     window: int = 4
+    most: float = math.inf
 
 
 ENDLESS = Patience(math.inf)
@@ -158,7 +162,9 @@ def solve_iteratively(
             else:
                 # Progress that rounding has just taken back is not the preconditioner's fault.
                 is_taken_back = checked[system] > 2 * estimate[system]
-                endings[system] = _verdict(histories[system], rtol, max_iter, ENDLESS if is_taken_back else patience)
+                endings[system] = _verdict(
+                    histories[system], rtol, max_iter, patience._replace(rate=math.inf) if is_taken_back else patience
+                )
 
     return Outcome(torch.zeros_like(b) if x is None else x, [ending for ending in endings if ending], histories)
 
@@ -172,8 +178,8 @@ def _verdict(history: list[float], rtol: float, max_iter: int, patience: Patienc
         return Ending.CONVERGED
     if not history[-1] < _DIVERGED:
         return Ending.STALLED
-    rate, window = patience
-    if len(history) > window and history[-1] > rate**window * history[-1 - window]:
+    rate, window, most = patience
+    if len(history) > most or (len(history) > window and history[-1] > rate**window * history[-1 - window]):
         return Ending.STALLED if history[-1] > _NEAR_ROUNDING else Ending.AT_ROUNDING_LEVEL
     return Ending.OUT_OF_ITERATIONS if len(history) > max_iter else None
 

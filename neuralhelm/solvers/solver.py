@@ -66,7 +66,7 @@ class Solver:
         self.departures: list[str] = []
         self._is_forced = request.architecture not in ("auto", "exact")
         self._may_move_on = not self._is_forced
-        self._requested = request.architecture
+        self._requested, self._workload = request.architecture, workload
         self._tried: set[Kind] = set()
         self._device = choose_device(request.device, system.matrix)
         self._lock = threading.RLock()
@@ -98,6 +98,7 @@ class Solver:
     def prepare_for(self, workload: Workload) -> None:
         """Change to a method with a longer set-up, if that is now the choice for so many right-hand sides."""
         with self._lock:
+            self._workload = workload._replace(sources=max(1, workload.sources))
             if not self.kind.is_exact and (self._may_move_on or self._volume) and workload.sources > 1:
                 choice = self._choose(workload, self.method.device)
                 if choice.kind.has_factors and choice.kind not in {self.kind, *self._tried}:
@@ -217,8 +218,11 @@ class Solver:
         """With `system.matrix`, for fields with entries near one."""
         outcome = None
         while True:
+            done = outcome.iterations if outcome else 0
+            # A low max_iter is no stall.
+            left = max(stopping.max_iter, Stopping.max_iter) - done
             with self._lock:
-                method, kind, volume, patience = self.method, self.kind, self._volume, self._patience()
+                method, kind, volume, patience = self.method, self.kind, self._volume, self._patience(left)
             # The solution, the residual, and a few directions with their images.
             require_memory(7 * b.nbytes, "Solving", method.device)
             rhs = b.to(method.device)
@@ -226,7 +230,7 @@ class Solver:
                 solve_iteratively,
                 transposed=transposed,
                 rtol=float(stopping.rtol),
-                max_iter=stopping.max_iter - (outcome.iterations if outcome else 0),
+                max_iter=stopping.max_iter - done,
                 patience=patience,
                 restart=restart_for_volume(volume, kind, rhs) if volume else RESTART,
                 stationary=stopping.stationary,
@@ -241,13 +245,13 @@ class Solver:
             if not (_has_failed(outcome) and outcome.iterations < stopping.max_iter):
                 return outcome
             # With nothing to move on to after all, the method may deserve more patience than it got.
-            if not self._move_on(method, f"{kind.value} stalled") and self._patience() == patience:
+            if not self._move_on(method, f"{kind.value} stalled") and self._patience(left) == patience:
                 return outcome
             x0 = outcome.x
 
-    def _patience(self) -> Patience:
+    def _patience(self, iterations_left: int) -> Patience:
         if self._volume and not self.kind.is_exact:
-            return patience_for_volume(self._volume, self.kind, self._following())
+            return patience_for_volume(self._volume, self.kind, self._following(), self._workload, iterations_left)
         return _PLANE_PATIENCE if self._may_move_on or self.kind.is_exact else ENDLESS
 
     def _following(self) -> Kind | None:
@@ -258,7 +262,9 @@ class Solver:
 
     def _instead_of(self, kind: Kind) -> Kind | None:
         assert self._volume
-        return next_for_volume(self._volume, self._requested, {kind, *self._tried}, resolve_device(self._device))
+        return next_for_volume(
+            self._volume, self._requested, self._workload, {kind, *self._tried}, resolve_device(self._device)
+        )
 
     def _advice(self, endings: set[Ending]) -> str | None:
         if endings <= {Ending.CONVERGED, Ending.CONVERGED_WITH_EVEN_ROWS}:

@@ -30,6 +30,8 @@ from neuralhelm.support.memory import CPU, available_bytes
 _TOLERANCE = 1e-7
 # With no method left to try, one that would need more iterations than this has stalled.
 _MOST_ITERATIONS = 1000
+# A method may take this many times the iterations that were expected, and this share of those that are left.
+_LEEWAY, _SHARE_OF_ITERATIONS = 1.5, 0.6
 # Progress is judged over at least so many iterations, and at most so many.
 _SHORTEST_WINDOW, _LONGEST_WINDOW = 4, 30
 # In bytes an unknown: a stored coupling, and the scale of a row with its reciprocal.
@@ -55,24 +57,27 @@ def choose_for_volume(volume: Volume, architecture: str, workload: Workload, dev
     return Choice(kind, f"that is quicker for {count}" if kind.is_exact else "")
 
 
-def next_for_volume(volume: Volume, architecture: str, tried: Collection[Kind], device: torch.device) -> Kind | None:
+def next_for_volume(
+    volume: Volume, architecture: str, workload: Workload, tried: Collection[Kind], device: torch.device
+) -> Kind | None:
     """The quickest method that fits, of those that have not been tried."""
     if architecture == "exact" or min(volume.matrix.grid_shape) < SHORTEST_SIDE:
         return None
-    fitting = _that_fit(_costs(volume, architecture, Workload()), Workload(), device)
+    fitting = _that_fit(_costs(volume, architecture, workload), workload, device)
     return next((kind for kind in fitting if kind not in tried), None)
 
 
-def patience_for_volume(volume: Volume, kind: Kind, following: Kind | None) -> Patience:
-    """A method has stalled once the `following` one would be done sooner, even if that is slower than hoped."""
-    costs, iterations = _costs(volume, None, Workload()), float(_MOST_ITERATIONS)
+def patience_for_volume(volume: Volume, kind: Kind, following: Kind | None, workload: Workload, left: int) -> Patience:
+    """A method has stalled once the `following` one would be done sooner, or would lack its share of what is `left`."""
+    costs, iterations, most = _costs(volume, None, workload), float(_MOST_ITERATIONS), math.inf
     if following:
-        doubt = 1.3 if kind is Kind.PLAIN else 1 if following.is_exact else 3
-        iterations = min(
-            max(doubt * costs[following].seconds(Workload()) / costs[kind].iteration, 1.3 * costs[kind].iterations),
-            iterations,
-        )
-    return Patience(_TOLERANCE ** (1 / iterations), int(min(max(iterations / 5, _SHORTEST_WINDOW), _LONGEST_WINDOW)))
+        # What slows one iterative method mostly slows the next too, unless the first was merely too plain.
+        doubt = 1 if following.is_exact or kind is Kind.PLAIN else 3
+        affordable = doubt * costs[following].seconds(workload) / (workload.sources * costs[kind].iteration)
+        most = _SHARE_OF_ITERATIONS * left
+        iterations = max(1, min(max(affordable, _LEEWAY * costs[kind].iterations), most))
+    window = int(min(max(iterations / 5, _SHORTEST_WINDOW), _LONGEST_WINDOW))
+    return Patience(_TOLERANCE ** (1 / iterations), window, most)
 
 
 def restart_for_volume(volume: Volume, kind: Kind, fields: torch.Tensor) -> int:
