@@ -14,6 +14,7 @@ from neuralhelm.linalg.errors import SingularMatrixError
 from neuralhelm.linalg.mirrored import MirroredStencil
 from neuralhelm.linalg.scaled_symmetric import ScaledSymmetric
 from neuralhelm.linalg.stencil import Shape, Stencil, as_rows, axis_offsets
+from neuralhelm.linalg.uniform import UniformDiagonal
 from neuralhelm.support.devices import moved
 from neuralhelm.support.memory import CPU, empty, require_memory
 
@@ -29,12 +30,12 @@ Stored = TypeVar("Stored", bound=Stencil | MirroredStencil, covariant=True)
 class Scaling:
     """How the inverse of a matrix A follows from that of its balanced form S: ``after S^-1 before + held``."""
 
-    before: Stencil
+    before: Stencil | UniformDiagonal
     after: Stencil | None = None
     held: Stencil | None = None
 
     @cached_property
-    def _transposed(self) -> tuple[Stencil | None, Stencil]:
+    def _transposed(self) -> tuple[Stencil | None, Stencil | UniformDiagonal]:
         return self.after, self.before.transposed()
 
     def invert(self, solve: Callable[..., torch.Tensor], fields: torch.Tensor, transposed: bool) -> torch.Tensor:

@@ -14,6 +14,7 @@ from neuralhelm.linalg.cpu.stencil import invert_entries
 from neuralhelm.linalg.dispatch import use_cpu_kernel
 from neuralhelm.linalg.mirrored import MirroredStencil
 from neuralhelm.linalg.stencil import Offset, Shape, Stencil, flat_step, neighbour_values
+from neuralhelm.linalg.uniform import UniformDiagonal
 from neuralhelm.support.memory import empty
 
 # Up to this many unknowns a volume is factored, which takes a plain stencil.
@@ -77,10 +78,12 @@ class ScaledSymmetric:
         """For each plane, the flat step from a node to the node whose scale multiplies its coefficient."""
         return np.array([self.scales_columns * flat_step(offset, self.grid_shape) for offset in self.offsets], np.intp)
 
-    def inverse_scale(self, dtype: torch.dtype) -> Stencil:
+    def inverse_scale(self, dtype: torch.dtype) -> Stencil | UniformDiagonal:
+        if self._is_symmetric:
+            return UniformDiagonal((1 / self.scale[0]).to(dtype), self.grid_shape)
         inverse = empty(self.scale.shape, dtype)
         in_parallel(invert_entries, inverse.numel(), self.scale.numpy(), inverse.numpy(), work=inverse.numel())
-        return Stencil.from_diagonal(empty(self.grid_shape, dtype).copy_(inverse) if self._is_symmetric else inverse)
+        return Stencil.from_diagonal(inverse)
 
     @property
     def _is_symmetric(self) -> bool:
@@ -100,6 +103,12 @@ class ScaledSymmetric:
     @cached_property
     def _expansion(self) -> Stencil:
         return self.expanded()
+
+    @cached_property
+    def _remainder_rows(self) -> tuple[np.ndarray, np.ndarray]:
+        # The layouts are the same, so one table of neighbours serves both parts.
+        values = self.remainder.values.numpy()
+        return self.rounded.row_starts_in(values), values
 
     def to(self, device: torch.device) -> "ScaledSymmetric | Stencil":
         return self if device.type == "cpu" else self.expanded().to(device)
@@ -121,5 +130,5 @@ class ScaledSymmetric:
             return self._expansion.apply(fields, base=base, sign=sign, dtype=dtype)
         if self.scales_columns:
             scaled = torch.mul(fields, self.scale, out=empty(fields.shape, torch.complex128))
-            return self.rounded.apply_in_kernel(scaled, base, sign, dtype, None, self.remainder)
-        return self.rounded.apply_in_kernel(fields, base, sign, dtype, self.scale, self.remainder)
+            return self.rounded.apply_in_kernel(scaled, base, sign, dtype, None, self._remainder_rows)
+        return self.rounded.apply_in_kernel(fields, base, sign, dtype, self.scale, self._remainder_rows)

@@ -117,8 +117,12 @@ class StoredPlanes(ABC):
 
         Most couplings repeat, from row to row or by symmetry. Reading each once saves much of the memory traffic.
         """
+        return self.row_starts_in(as_array(self.values))
+
+    def row_starts_in(self, values: np.ndarray) -> np.ndarray:
+        """The `row_starts` of any values that are laid out as this stencil's are."""
         starts, (ny, nx) = np.empty_like(self.neighbours[0]), (1, *self.grid_shape)[-2:]
-        arguments = *self.neighbours, self.opposite, self.plane_starts, as_array(self.values), ny, nx, starts
+        arguments = *self.neighbours, self.opposite, self.plane_starts, values, ny, nx, starts
         in_parallel(kernels.find_row_starts, len(starts), *arguments, work=starts.size * nx)
         return starts
 
@@ -129,16 +133,15 @@ class StoredPlanes(ABC):
         sign: int,
         dtype: torch.dtype,
         row_scale: torch.Tensor | None = None,
-        remainder: "StoredPlanes | None" = None,
+        remainder: tuple[np.ndarray, np.ndarray] | None = None,
     ) -> torch.Tensor:
         """``base + sign * row_scale * (A @ fields)`` in one pass, for tensors that a CPU kernel may take.
 
-        With a `remainder`, which has the same offsets and is zero where this stencil is, A is the sum of the two.
+        A `remainder` adds to A. It has the row starts and the values of a stencil that is zero where this one is.
         """
         out = empty(fields.shape, dtype)
-        rest = None if remainder is None else (remainder.row_starts, as_array(remainder.values))
         scale = None if row_scale is None else as_array(row_scale).ravel()
-        matrix = self.row_starts, as_array(self.values), rest, scale
+        matrix = self.row_starts, as_array(self.values), remainder, scale
         vectors = as_rows(fields), sign, None if base is None else as_rows(base), as_rows(out)
         work = len(self.offsets) * fields.numel()
         in_parallel(kernels.apply_rows, len(self.row_starts), *self.neighbours, *matrix, *vectors, work=work)

@@ -90,6 +90,11 @@ def test_a_scaled_symmetric_matrix_is_read_compactly(rng, read, offsets, is_scal
     assert ours.stencil is matrix.rounded
     assert distance(ours.stencil.expanded().coefficients, plain.stencil.coefficients.numpy()) < 1e-6
     assert distance(ours.scaling.before.diagonal, plain.scaling.before.diagonal.numpy()) < 1e-6
+    assert any(ours.scaling.before.diagonal.stride()) == is_scaled
+    for flag in (False, True):
+        found, expected = (each.scaling.invert(lambda b, transposed: b, single, flag) for each in (ours, plain))
+        assert found.dtype == torch.complex64
+        assert distance(found, expected.numpy()) < 1e-6
 
 
 @pytest.mark.parametrize("flaw", ["asymmetric", "periodic", "held", "cut"])
