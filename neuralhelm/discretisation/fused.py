@@ -31,6 +31,7 @@ Summand = tuple[int, ...]
 
 # Each field takes a sheet in the kernel, and these should stay in the cache.
 _FIELDS_AT_ONCE = 16
+_WORK_PER_NODE = 100
 # Couplings vary as the density does, and must stay within the range of single precision.
 _LARGEST_CONTRAST = 1e20
 
@@ -87,7 +88,7 @@ def fused_weighting(
     for first in range(0, len(fields), _FIELDS_AT_ONCE):
         group = slice(first, first + _FIELDS_AT_ONCE)
         places = as_array(fields[group]), corner, result[group], tuple(map(operator.sub, corner, origin))
-        in_parallel(kernels.apply_levels, sizes[0], *equation, *places, work=len(recipe.summands) * math.prod(sizes))
+        in_parallel(kernels.apply_levels, sizes[0], *equation, *places, work=_WORK_PER_NODE * math.prod(sizes))
     for side, flux in _radiation(grid, grid.scheme.weights, box):
         result[:, *as_slices(side, origin)] += (flux * fields[:, *as_slices(side)]).numpy()
     return torch.from_numpy(result)
@@ -96,7 +97,7 @@ def fused_weighting(
 def _fill(grid: Equation, terms_at: TermsAt, offsets: Sequence[Offset], target: kernels.Target) -> None:
     shape, recipe = grid.grid_shape, _recipe(grid.scheme, terms_at, offsets)
     arguments = shape, _properties(grid), _axis_tables(grid.axes, (0, 0, 0)), recipe, target
-    in_parallel(kernels.assemble_levels, shape[0], *arguments, work=len(recipe.summands) * math.prod(shape))
+    in_parallel(kernels.assemble_levels, shape[0], *arguments, work=_WORK_PER_NODE * math.prod(shape))
 
 
 def _whole(grid: Equation) -> Box:
@@ -171,33 +172,44 @@ def _recipe(scheme: Scheme, terms_at: TermsAt, offsets: Sequence[Offset]) -> ker
     fluxes = [(dims, False) for dims in products]
     fluxes += [(dims, True) for dims, each in products.items() if len(dims) == 1 and any(each[:-1])]
 
+    flux_sheets = {flux: sheet for sheet, flux in enumerate(fluxes, kernels.SCALE + len(series))}
+
     sums: list[list[Summand]] = []
     for dims, is_jump in fluxes:
-        corners = _steps(dims, (0, 1))
-        sums.append([(sheet_of[dims], *corner, -1 if is_jump and not any(corner) else 1) for corner in corners])
+        # A flux takes the sign that it has in the coupling between its opposite corners.
+        corners, sign = _corners(dims), (-1) ** len(dims)
+        sums.append([(sheet_of[dims], *corner, 1 if is_jump and any(corner) else sign) for corner in corners])
         sums.append([(kernels.DENSITY, *corner, 1) for corner in corners])
-    for offset in offsets:
-        numbered = enumerate(fluxes, kernels.SCALE + len(series))
-        sums.append([(sheet, *each) for sheet, flux in numbered for each in _shares(*flux, offset)])
 
+    def view(offset: Offset) -> tuple[int, ...]:
+        dims = tuple(dim for dim, step in enumerate(offset) if step)
+        return flux_sheets.get((dims, False), kernels.ZEROS), *(min(step, 0) for step in offset)
+
+    table = np.array(series)
     return kernels.Recipe(
-        np.repeat(np.array(series, complex)[..., None], LANES, axis=2),
+        table[:, table.any(0).argmax() :].copy(),
         np.array([*itertools.chain(*sums)], np.intp),
         np.cumsum([0, *map(len, sums)], dtype=np.intp),
         np.array([[dim in dims for dim in range(3)] for dims, _ in fluxes], np.intp),
+        np.array(list(_folds(flux_sheets)), np.intp).reshape(-1, 6),
+        np.array(list(map(view, offsets)), np.intp),
         np.array(offsets, np.intp),
     )
 
 
-def _steps(dims: Dims, steps: tuple[int, int]) -> list[Offset]:
-    """All offsets that take one of `steps` along each of `dims`, and none along the other axes."""
-    return list(itertools.product(*(steps if dim in dims else (0,) for dim in range(3))))
+def _corners(dims: Dims) -> list[Offset]:
+    """All offsets that take no step or one along each of `dims`, and none along the other axes."""
+    return list(itertools.product(*((0, 1) if dim in dims else (0,) for dim in range(3))))
 
 
-def _shares(dims: Dims, is_jump: bool, offset: Offset) -> list[Summand]:
-    """The place and the sign of each of a flux's values in the coupling of a node to the one at `offset`."""
-    touching = _steps(dims, (-1, 0))
-    if is_jump:
-        return [] if any(offset) else [(*place, 1 if any(place) else -1) for place in touching]
-    corners, sign = _steps(dims, (0, 1)), (-1) ** sum(map(abs, offset))
-    return [(*place, sign) for place in touching if tuple(np.subtract(offset, place)) in corners]
+def _folds(sheets: dict[tuple[Dims, bool], int]) -> Iterator[tuple[int, ...]]:
+    """Along each axis in turn, what spans it goes into what lies on either side of it.
+
+    The z axis comes last, since it reads the level before, which is folded already.
+    """
+    for dim in (2, 1, 0):
+        back = [-(each == dim) for each in range(3)]
+        for (dims, is_jump), source in sheets.items():
+            if dim in dims:
+                rest = tuple(each for each in dims if each != dim)
+                yield sheets[rest, False], source, *back, -1 if is_jump else 1

@@ -3,19 +3,33 @@
 A kernel sweeps a strip of rows along z. It keeps the last three levels of each *sheet*: of the density, of each
 series in the wavenumber, and of each flux. Sheets have a ring of ghost nodes, so node i of an axis is at index i + 1,
 and so is the flux between nodes i and i + 1.
+
+Each flux is then *folded*, in place, into the coupling between the opposite corners of its edge, face or cell. Every
+plane is a shifted view of one of those sheets.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from neuralhelm.linalg.cpu.compressed_rows import Triple
 from neuralhelm.linalg.cpu.runtime import kernel
-from neuralhelm.linalg.cpu.simd import LANES, add_by_parts, join_parts, load, read, split, store, write, zeros_for
-from neuralhelm.linalg.cpu.stencil import invert_entries
+from neuralhelm.linalg.cpu.simd import (
+    LANES,
+    add_by_parts,
+    join_parts,
+    load,
+    read,
+    reciprocal,
+    repeated,
+    split,
+    store,
+    write,
+    zeros_for,
+)
 
-# The sheets begin with the density. The series follow, with the scheme's scale first, and then the fluxes.
-DENSITY, SCALE = 0, 1
+# The sheets begin with zeros and the density. The series follow, with the scheme's scale first, and then the fluxes.
+ZEROS, DENSITY, SCALE = range(3)
 # Rows of `AxisTables.weights`.
 AT_NODES, BETWEEN_NODES, OVER_LENGTH = range(3)
 
@@ -44,16 +58,19 @@ class AxisTables(NamedTuple):
 class Recipe(NamedTuple):
     """A scheme as tables.
 
-    `series` are polynomials in (k h)^2, highest power first, with each coefficient repeated to fill a pack. Sum s has
-    the rows ``bounds[s]:bounds[s + 1]`` of `summands`, which are (sheet, dz, dy, dx, sign). Each flux has two sums, of
-    a series and of the density, and then each plane has one. `spans` says, for each flux and axis, whether it lies
-    `AT_NODES` or `BETWEEN_NODES`.
+    `series` are real polynomials in (k h)^2, highest power first. Sum s has the rows ``bounds[s]:bounds[s + 1]`` of
+    `summands`, which are (sheet, dz, dy, dx, sign). Each flux has two sums, of a series and of the density. `spans`
+    says, for each flux and axis, whether it lies `AT_NODES` or `BETWEEN_NODES`. `folds` are (sheet, source, dz, dy, dx,
+    sign), in order: the sheet loses the source, and `sign` times the shifted source. `views` has the (sheet, dz, dy,
+    dx) of each plane.
     """
 
     series: np.ndarray
     summands: np.ndarray
     bounds: np.ndarray
     spans: np.ndarray
+    folds: np.ndarray
+    views: np.ndarray
     offsets: np.ndarray
 
 
@@ -84,7 +101,7 @@ def assemble_levels(
             _advance(sheets, z, z > start, first, rows, shape, model, axes, recipe, places)
             for y in range(1, rows + 1 if z > start + 1 else 0):
                 node = ((z - 2) * ny + first + y - 1) * nx
-                _fill_planes(sheets, z - 1, y, first + y, node, axes.weights, recipe, places, target)
+                _fill_planes(sheets, z - 1, y, first + y, node, axes.weights, recipe, target)
 
 
 @kernel
@@ -105,10 +122,9 @@ def apply_levels(
     The box starts at `corner` of the fields, which are zero beyond their edges, and at `out_corner` of `out`.
     """
     (_, ny, nx), planes, weights = shape, len(recipe.offsets), axes.weights
-    sheets, places = _new_sheets(recipe, nx, len(fields) + 1), np.empty(len(recipe.summands), np.intp)
-    first_field, sums = 1 + len(recipe.series) + len(recipe.spans), 2 * len(recipe.spans)
-    # One sheet has room for a row of each plane.
-    totals, sources = _row(sheets.shape, first_field + len(fields), 0, 0), np.empty(planes, np.intp)
+    sheets, places = _new_sheets(recipe, nx, len(fields)), np.empty(len(recipe.summands), np.intp)
+    first_field = SCALE + len(recipe.series) + len(recipe.spans)
+    couplings, sources = np.empty(planes, np.intp), np.empty(planes, np.intp)
     for first in range(0, ny, _STRIP):
         rows = min(_STRIP, ny - first)
         for z in range(start, stop + 2):
@@ -120,9 +136,8 @@ def apply_levels(
             for y in range(1, rows + 1 if z > start + 1 else 0):
                 count = 0
                 for plane in range(planes):
-                    low, high = recipe.bounds[sums + plane], recipe.bounds[sums + plane + 1]
-                    if low < high:
-                        _add_up(sheets, z - 1, y, recipe.summands, low, high, places, totals + count * sheets.shape[3])
+                    if recipe.views[plane, 0] != ZEROS:
+                        couplings[count] = _view(sheets.shape, z - 1, y, recipe.views, plane)
                         sources[count] = _beside(sheets.shape, first_field, z - 1, y, recipe.offsets, plane)
                         count += 1
                 across = weights[0, OVER_LENGTH, z - 1] * weights[1, OVER_LENGTH, first + y]
@@ -133,7 +148,7 @@ def apply_levels(
                     for x in range(0, nx, LANES):
                         parts = zeros_for(sheets), zeros_for(sheets)
                         for each in range(count):
-                            plane_row = load(sheets, totals + each * sheets.shape[3] + 1 + x, LANES)
+                            plane_row = load(sheets, read(couplings, each) + x, LANES)
                             parts = add_by_parts(parts, plane_row, load(sheets, read(sources, each) + shift + x, LANES))
                         scale = across * load(weights, along + 1 + x, LANES) * load(sheets, density + 1 + x, LANES)
                         store(out, at + x, nx - x, scale * join_parts(parts))
@@ -142,7 +157,7 @@ def apply_levels(
 @kernel
 def _new_sheets(recipe: Recipe, nx: int, more: int) -> np.ndarray:
     """With `more` after the fluxes, and a last one that lends its rows to intermediate results."""
-    count = 1 + len(recipe.series) + len(recipe.spans) + more + 1
+    count = SCALE + len(recipe.series) + len(recipe.spans) + more + 1
     return np.zeros((count, 3, _STRIP + 2, nx + 2 + LANES), np.complex128)
 
 
@@ -159,11 +174,25 @@ def _advance(
     recipe: Recipe,
     places: np.ndarray,
 ) -> None:
-    """Fill a strip's nodes on level z, and the fluxes on the level before."""
+    """Fill a strip's nodes on level z, and the couplings on the level before."""
     for y in range(rows + 2):
         _fill_nodes(sheets, z, y, first + y, shape, model, axes, recipe.series)
-    for y in range(rows + 1 if has_level_before else 0):
-        _fill_fluxes(sheets, z - 1, y, first + y, model.density.size > 1, axes.weights, recipe, places)
+    if has_level_before:
+        for y in range(rows + 1):
+            _fill_fluxes(sheets, z - 1, y, first + y, model.density.size > 1, axes.weights, recipe, places)
+        _fold(sheets, z - 1, rows + 1, recipe.folds)
+
+
+@kernel
+def _fold(sheets: np.ndarray, z: int, rows: int, folds: np.ndarray) -> None:
+    """Turn a level's fluxes into couplings. Those between two ghost nodes come out as nonsense, but are never used."""
+    for each in range(len(folds)):
+        to, own = _row(sheets.shape, folds[each, 0], z, 0), _row(sheets.shape, folds[each, 1], z, 0)
+        other = _row(sheets.shape, folds[each, 1], z + folds[each, 2], folds[each, 3]) + folds[each, 4]
+        sign = np.float64(folds[each, 5])
+        for x in range(0, rows * sheets.shape[3], LANES):
+            both = load(sheets, own + x, LANES) + sign * load(sheets, other + x, LANES)
+            store(sheets, to + x, LANES, load(sheets, to + x, LANES) - both)
 
 
 @kernel
@@ -179,6 +208,12 @@ def _copy_row(fields: np.ndarray, field: int, node: Triple, sheets: np.ndarray, 
 def _beside(shape: tuple[int, int, int, int], sheet: int, z: int, y: int, offsets: np.ndarray, plane: int) -> int:
     """The flat index of the neighbour that a plane gives to the first inner node of a row."""
     return _row(shape, sheet, z + offsets[plane, 0], y + offsets[plane, 1]) + 1 + offsets[plane, 2]
+
+
+@kernel
+def _view(shape: tuple[int, int, int, int], z: int, y: int, views: np.ndarray, plane: int) -> int:
+    """The flat index of a plane's coupling at the first inner node of a row."""
+    return _row(shape, views[plane, 0], z + views[plane, 1], y + views[plane, 2]) + 1 + views[plane, 3]
 
 
 @kernel
@@ -199,11 +234,11 @@ def _fill_nodes(
     series: np.ndarray,
 ) -> None:
     """One row of the density and of each series."""
-    (nz, ny, nx), (count, powers, _) = shape, series.shape
+    (nz, ny, nx), (count, terms) = shape, series.shape
     nodes, damping = axes.model_nodes, axes.damping
     origin = (nodes[0, z] * model.speed.shape[1] + nodes[1, grid_y]) * model.speed.shape[2]
     across, along, per_density = damping[0, z] + damping[1, grid_y], _X * nodes.shape[1], 1 / model.typical_density
-    density, squares = _row(sheets.shape, DENSITY, z, y), _row(sheets.shape, len(sheets) - 1, z, y)
+    density, squares = _row(sheets.shape, DENSITY, z, y), _row(sheets.shape, len(sheets) - 1, 0, 0)
     for x in range(nx + 2):
         node = origin + read(nodes, along + x)
         lossless = (model.omega_h / read(model.speed, node)) ** 2
@@ -211,15 +246,22 @@ def _fill_nodes(
         absorption = 2 * loss + across + read(damping, along + x)
         write(sheets, squares + x, complex(lossless * (1 - loss * loss), lossless * absorption))
         write(sheets, density + x, read(model.density, min(node, model.density.size - 1)) * per_density)
-    for each in range(count):
-        row, highest = _row(sheets.shape, SCALE + each, z, y), 0
-        while series[each, highest, 0] == 0:
-            highest += 1
+    # The series share their powers, which leaves each term a real factor. Power p is in row p - 1 from `squares`.
+    width, highest = sheets.shape[3], terms - 1
+    for row in range(squares, squares + (highest - 1) * width, width):
         for x in range(0, nx + 2, LANES):
-            value, kh_squared = load(series, (each * powers + highest) * LANES, LANES), load(sheets, squares + x, LANES)
-            for power in range(highest + 1, powers):
-                value = value * kh_squared + load(series, (each * powers + power) * LANES, LANES)
-            store(sheets, row + x, LANES, value)
+            store(sheets, row + width + x, LANES, load(sheets, row + x, LANES) * load(sheets, squares + x, LANES))
+    for each in range(count):
+        row, degree = _row(sheets.shape, SCALE + each, z, y), highest
+        while series[each, highest - degree] == 0:
+            degree -= 1
+        constant = repeated(complex(series[each, highest]))
+        for x in range(0, nx + 2, LANES):
+            value = zeros_for(sheets)
+            for power in range(degree, 0, -1):
+                factor = read(series, each * terms + highest - power)
+                value += factor * load(sheets, squares + (power - 1) * width + x, LANES)
+            store(sheets, row + x, LANES, value + constant)
     # No scale at ghost nodes leaves no coupling to them.
     row, is_inside = _row(sheets.shape, SCALE, z, y), 0 < z <= nz and 0 < grid_y <= ny
     for x in range(0, nx + 2, nx + 1 if is_inside else 1):
@@ -227,18 +269,12 @@ def _fill_nodes(
 
 
 @kernel
-def _add_up(
-    sheets: np.ndarray, z: int, y: int, summands: np.ndarray, first: int, last: int, places: np.ndarray, to: int
-) -> None:
-    """Write a sum of shifted rows from index `to` on."""
+def _add_up(sheets: np.ndarray, x: int, summands: np.ndarray, places: np.ndarray, first: int, last: int) -> Any:
+    """A pack of the signed sum of some rows, which start at `places`."""
+    total = zeros_for(sheets)
     for each in range(first, last):
-        row = _row(sheets.shape, summands[each, 0], z + summands[each, 1], y + summands[each, 2])
-        write(places, each, row + summands[each, 3])
-    for x in range(0, sheets.shape[3] - LANES - 1, LANES):
-        total = zeros_for(sheets)
-        for each in range(first, last):
-            total += np.float64(read(summands, 5 * each + 4)) * load(sheets, read(places, each) + x, LANES)
-        store(sheets, to + x, LANES, total)
+        total += np.float64(read(summands, 5 * each + 4)) * load(sheets, read(places, each) + x, LANES)
+    return total
 
 
 @kernel
@@ -254,21 +290,22 @@ def _fill_fluxes(
 ) -> None:
     """One row of each flux: the mean of a series over the mean density, times the weights of the three axes."""
     count, spans, bounds = sheets.shape[3] - LANES - 1, recipe.spans, recipe.bounds
-    spare = _row(sheets.shape, len(sheets) - 1, z, y)
+    summands = recipe.summands
     for flux in range(len(spans)):
-        row = _row(sheets.shape, 1 + len(recipe.series) + flux, z, y)
+        row = _row(sheets.shape, SCALE + len(recipe.series) + flux, z, y)
         first, middle, last = bounds[2 * flux], bounds[2 * flux + 1], bounds[2 * flux + 2]
-        _add_up(sheets, z, y, recipe.summands, first, middle, places, row)
+        for each in range(first, last if has_density else middle):
+            shifted = _row(sheets.shape, summands[each, 0], z + summands[each, 1], y + summands[each, 2])
+            write(places, each, shifted + summands[each, 3])
         across = weights[0, spans[flux, 0], z] * weights[1, spans[flux, 1], grid_y]
-        if has_density:
-            _add_up(sheets, z, y, recipe.summands, middle, last, places, spare)
-            invert_entries(spare, spare + count, sheets, sheets)
-        else:
+        if not has_density:
             across *= 1 / (last - middle)
         along = (_X * 3 + spans[flux, 2]) * weights.shape[2]
         for x in range(0, count, LANES):
-            value = across * load(weights, along + x, LANES) * load(sheets, row + x, LANES)
-            store(sheets, row + x, LANES, value * load(sheets, spare + x, LANES) if has_density else value)
+            value = across * load(weights, along + x, LANES) * _add_up(sheets, x, summands, places, first, middle)
+            if has_density:
+                value *= reciprocal(_add_up(sheets, x, summands, places, middle, last))
+            store(sheets, row + x, LANES, value)
 
 
 @kernel
@@ -280,13 +317,12 @@ def _fill_planes(
     node: int,
     weights: np.ndarray,
     recipe: Recipe,
-    places: np.ndarray,
     target: Target,
 ) -> None:
     """One row of each plane, and of the rows' scale, from `node` of the grid on."""
-    nx, offsets, sums = sheets.shape[3] - LANES - 2, recipe.offsets, 2 * len(recipe.spans)
+    nx, offsets = sheets.shape[3] - LANES - 2, recipe.offsets
     density, own = _row(sheets.shape, DENSITY, z, y) + 1, _row(sheets.shape, SCALE, z, y) + 1
-    factors, total = _row(sheets.shape, len(sheets) - 1, z, y), _row(sheets.shape, len(sheets) - 1, z + 1, y)
+    factors = _row(sheets.shape, len(sheets) - 1, 0, 0)
     across = weights[0, OVER_LENGTH, z] * weights[1, OVER_LENGTH, grid_y] / target.gain
     along = (_X * 3 + OVER_LENGTH) * weights.shape[2] + 1
     for x in range(0, nx, LANES):
@@ -296,14 +332,12 @@ def _fill_planes(
         if len(target.scale):
             store(target.scale, node + x, nx - x, scale)
     for plane in range(len(offsets)):
-        _add_up(
-            sheets, z, y, recipe.summands, recipe.bounds[sums + plane], recipe.bounds[sums + plane + 1], places, total
-        )
+        coupling = _view(sheets.shape, z, y, recipe.views, plane)
         other = _beside(sheets.shape, SCALE, z, y, offsets, plane)
         at = target.plane_starts[plane] + node
         for x in range(0, nx, LANES):
             value = load(sheets, factors + x, LANES) * load(sheets, other + x, LANES)
-            value *= load(sheets, total + 1 + x, LANES)
+            value *= load(sheets, coupling + x, LANES)
             if len(target.whole):
                 store(target.whole, at + x, nx - x, value)
             else:
