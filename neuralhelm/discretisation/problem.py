@@ -350,7 +350,7 @@ class HelmholtzProblem:
             raise ValueError(f"u must have shape ({size},), ({size}, k) or {self.grid_shape}; got {array.shape}.")
         count = 1 if single else array.shape[1]
         self._grid.require_planes(3 * count, f"Reading {count} solutions")
-        checked = read_finite(array if single else array.T, "u" if single else "u.T", allow_complex=True)
+        checked = read_finite(array if single else array.T, "u" if single else "u.T", allow_complex=True, copy=False)
         rows = with_history(u.T if isinstance(u, torch.Tensor) and not single else u, checked)
         grid = self._point_grid
         # The weights alone would give a part of the gradient, which is worse than none.

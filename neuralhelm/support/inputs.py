@@ -43,9 +43,11 @@ def _copy(array: np.ndarray, name: str, dtype: type) -> np.ndarray:
     return np.array(array, dtype=dtype, order="C")
 
 
-def read_finite(values: Numbers, name: str, *, allow_complex: bool = False) -> np.ndarray:
-    """A float64 copy, or a complex128 one, without NaN or infinity."""
-    array = _copy(read_array(values, name, allow_complex=allow_complex), name, complex if allow_complex else float)
+def read_finite(values: Numbers, name: str, *, allow_complex: bool = False, copy: bool = True) -> np.ndarray:
+    """A float64 copy, or a complex128 one, without NaN or infinity. Without `copy`, it may be the caller's memory."""
+    array, dtype = read_array(values, name, allow_complex=allow_complex), complex if allow_complex else float
+    if copy or array.dtype != dtype or not array.flags.carray:
+        array = _copy(array, name, dtype)
     require_all(np.isfinite(array), array, name, "finite")
     return array
 
