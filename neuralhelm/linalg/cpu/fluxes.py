@@ -17,8 +17,10 @@ from neuralhelm.linalg.cpu.runtime import kernel
 from neuralhelm.linalg.cpu.simd import (
     LANES,
     add_by_parts,
+    differ,
     join_parts,
     load,
+    prefetch,
     read,
     reciprocal,
     repeated,
@@ -290,7 +292,7 @@ def _fill_fluxes(
 ) -> None:
     """One row of each flux: the mean of a series over the mean density, times the weights of the three axes."""
     count, spans, bounds = sheets.shape[3] - LANES - 1, recipe.spans, recipe.bounds
-    summands = recipe.summands
+    summands, ones = recipe.summands, repeated(1 + 0j)
     for flux in range(len(spans)):
         row = _row(sheets.shape, SCALE + len(recipe.series) + flux, z, y)
         first, middle, last = bounds[2 * flux], bounds[2 * flux + 1], bounds[2 * flux + 2]
@@ -302,7 +304,9 @@ def _fill_fluxes(
             across *= 1 / (last - middle)
         along = (_X * 3 + spans[flux, 2]) * weights.shape[2]
         for x in range(0, count, LANES):
-            value = across * load(weights, along + x, LANES) * _add_up(sheets, x, summands, places, first, middle)
+            value, weight = _add_up(sheets, x, summands, places, first, middle), load(weights, along + x, LANES)
+            # Only a PML or a wall needs the two complex products.
+            value = across * weight * value if across.imag or differ(weight, ones) else across.real * value
             if has_density:
                 value *= reciprocal(_add_up(sheets, x, summands, places, middle, last))
             store(sheets, row + x, LANES, value)
@@ -342,5 +346,7 @@ def _fill_planes(
                 store(target.whole, at + x, nx - x, value)
             else:
                 rounded, remainder = split(value)
+                prefetch(target.rounded, at + x + nx)
+                prefetch(target.remainder, at + x + nx)
                 store(target.rounded, at + x, nx - x, rounded)
                 store(target.remainder, at + x, nx - x, remainder)
