@@ -164,7 +164,7 @@ def build_for_volume(
         if level := placed.materials(kind):
             network, weights = _network(LAYERED, weights, device, is_shared=not fine_tune_steps)
             assert isinstance(network, LayerNetwork)
-            if fine_tune_steps:
+            if fine_tune_steps and level.features.familiarity:
                 require_memory(_TRAINING_BYTES * math.prod(level.stencil.grid_shape), "Fine-tuning", device)
                 weights = _fine_tune(network, level.example(network), fine_tune_steps, verbose)
                 summary += "; fine-tuned on this matrix"

@@ -17,7 +17,7 @@ class SolveResult:
     Attributes
     ----------
     x : ndarray or Tensor, complex128, shaped like `b`
-        The solution, or the best one found.
+        The solution, or the last one found.
     converged : bool
         Whether `residual` meets the tolerance. Where rows differ in size by over 1000, the residual with rows of equal
         size must meet it too, since the large rows would hide the others.

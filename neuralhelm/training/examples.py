@@ -27,8 +27,6 @@ from neuralhelm.training.volumes import random_volume
 
 # Making a matrix costs more than a step on it, so each is used about this often, from a pool of recent ones.
 _USES, _POOL, _POOL_OF_VOLUMES = 8, 120, 48
-# A volume whose background misses less phase than this needs no help.
-_EASY_PHASE = 1.0
 
 
 def cycle_losses(
@@ -60,7 +58,7 @@ def layered_losses(
             assert not isinstance(matrix, SparseMatrix)
             volume = Volume(matrix)
             level = volume.on(device).materials(Kind.CYCLE if is_coarsened else Kind.MATERIALS)
-            if level and volume.overview.mismatch(volume.overview.axis)[0] > _EASY_PHASE:
+            if level and level.features.familiarity == 1:
                 yield level.example(network)
 
     return _revisiting(examples(), loss, rng, _POOL_OF_VOLUMES)

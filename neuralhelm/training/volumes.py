@@ -17,17 +17,21 @@ Properties = dict[str, Any]
 
 def random_volume(rng: np.random.Generator) -> tuple[HelmholtzProblem, bool]:
     """A problem, and whether it is meant for the coarse level."""
-    ratio = int(rng.choice([1, 2, 3, 4], p=[0.25, 0.5, 0.15, 0.1]))
+    ratio = int(rng.choice([1, 2, 3, 4], p=[0.28, 0.47, 0.12, 0.13]))
     points = rng.uniform(4, 6) if ratio == 1 else 3 * ratio * rng.uniform(1.02, 1.45)
+    if ratio in (1, 4) and rng.random() < 0.35:
+        points *= math.exp(rng.uniform(0, 1.5))
     # Long and flat boxes hold more wavelengths, as users' larger grids do.
     sides = np.exp(rng.uniform(0, 1.2, 3))
     shape = tuple((ratio * sides * (_LEVEL_NODES / sides.prod()) ** (1 / 3)).astype(int).tolist())
     family = (_sediments, _head, _bodies, _smooth)[rng.choice(4, p=[0.45, 0.3, 0.15, 0.1])]
     properties = family(rng, shape, points)
-    has_sponge = rng.random() < 0.35 and ratio > 1
+    has_sponge = rng.random() < 0.35 and ratio > 1 and points < 18
     boundary = dict.fromkeys(("top", "bottom", "front", "back", "left", "right"), "sponge" if has_sponge else "pml")
     if family is _sediments and rng.random() < 0.2:
         boundary["top"] = "free"
+    if rng.random() < 0.1:
+        boundary |= dict.fromkeys(("front", "back"), str(rng.choice(["rigid", "periodic", "sommerfeld"])))
     problem = HelmholtzProblem(
         frequency=float(properties["speed"].min() / points),
         spacing=1.0,

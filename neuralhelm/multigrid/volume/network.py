@@ -16,13 +16,19 @@ from neuralhelm.multigrid.volume.overview import Overview
 _PLANE_CHANNELS, _CLASS_CHANNELS = 21, 3 + len(SURROUNDINGS)
 # A shift moves k^2 by at most this many times the damping, which it may multiply or divide by at most so much.
 _FARTHEST_SHIFT, _LOG_DAMPING_RANGE = 2.0, 2.0
+# Training sees no background that misses less phase, and no larger ratio of stiffnesses within a plane.
+_LEAST_PHASE, _LARGEST_JUMP = 0.6, 3.0
 
 
 @dataclass(frozen=True)
 class PlaneFeatures:
-    """(channel, plane). None of it changes with the matrix's scale, sign or time convention."""
+    """`planes` are (channel, plane), and do not change with the matrix's scale, sign or time convention.
+
+    `familiarity` multiplies the network's outputs. It is 1 for what training covers, and falls to 0 beyond.
+    """
 
     planes: torch.Tensor
+    familiarity: float
 
     @classmethod
     def of(cls, overview: Overview, layering: Layering) -> "PlaneFeatures":
@@ -52,7 +58,10 @@ class PlaneFeatures:
             abs(np.gradient(np.log(sizes[WHOLE]))) * 5,
         ]
         planes = np.nan_to_num(np.array(np.broadcast_arrays(*channels), np.float32)).clip(-3, 3)
-        return cls(torch.from_numpy(planes).to(layering.level.device))
+        is_familiar = not overview.has_obstacles and overview.jump < _LARGEST_JUMP
+        return cls(
+            torch.from_numpy(planes).to(layering.level.device), is_familiar * min(1.0, phase / _LEAST_PHASE) ** 2
+        )
 
 
 def _class_features() -> np.ndarray:
@@ -92,4 +101,4 @@ class LayerNetwork(nn.Module):
         classes = self.classes(torch.from_numpy(_class_features()).to(planes))
         parts = self.gate_head(silu(self.mix(silu(offsets + (1 + slopes) * classes)))).tanh()
         gates = torch.complex(*parts.permute(2, 0, 1).unflatten(0, (2, 3, 2)))
-        return Tuning(shifts, gates)
+        return Tuning(features.familiarity * shifts, features.familiarity * gates)
