@@ -14,6 +14,8 @@ from neuralhelm.multigrid.volume.overview import Overview
 from neuralhelm.multigrid.volume.plain import ROUNDING_DAMPING
 
 _SAMPLES = 24
+# From one line to the next, for the shortest wave.
+_LEAST_TURN = 0.2
 # A solve whose background is a little off damps its waves by at least this share of k^2.
 LEAST_DAMPING = 0.05
 # Where the stiffness leaves this range around a background's, the gate divides the rest out.
@@ -62,8 +64,9 @@ class Layering:
         has_part = np.ones(len(around), bool), around.any((1, 2)), around.min((1, 2)) < len(SURROUNDINGS) - 1
         found = enumerate(np.flatnonzero(has).tolist() for has in has_part)
         planes = {part: slice(each[0], each[-1] + 1) for part, each in found if each}
-        if overview.has_obstacles:
-            # Each further solve would magnify what the first gets wrong around them.
+        # Further solves would magnify the first one's errors around obstacles. And the edge of a gate, cutting through
+        # a long wave, leaves a residual far larger than that wave's own.
+        if overview.has_obstacles or max(overview.turns) * z.reaches.max() < _LEAST_TURN:
             planes = {WHOLE: planes[WHOLE]}
         if reading.balanced.free is not None:
             free = reading.balanced.free.numpy()[np.ix_(*(axis.lines for axis in level.axes))]
