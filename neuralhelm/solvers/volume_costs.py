@@ -75,9 +75,10 @@ def iterative_costs(overview: Overview, workload: Workload) -> dict[Kind, Cost]:
     nodes, coarse_nodes = math.prod(shape), math.prod(coarse_shape)
     phase, stiffness = overview.mismatch(overview.axis)
     # A plain solve's steps count the phase that its background misses. Those with materials count reflections.
-    plain_steps = 4 + 12 * math.sqrt(phase) + 6 * phase * (1 + phase / 4) + 60 * stiffness + 15 * overview.has_obstacles
-    steps = 3 + 3 * math.sqrt(phase) + 2.5 * phase * (1 + 6 * stiffness) + 50 * overview.has_obstacles
-    cycles = 4 + 15 * stiffness + 1.5 * (max(overview.turns) > 0.7) + 8 * overview.has_obstacles
+    sponge, obstacles = overview.sponge_mismatch, overview.has_obstacles
+    plain_steps = 4 + 3 * math.sqrt(phase) + 5 * phase * (1 + phase / 4) + 60 * stiffness + 22 * sponge + 15 * obstacles
+    steps = 3.5 + 1.2 * phase * (1 + phase / 4) * (1 + 6 * stiffness) + 15 * stiffness + 14 * sponge + 15 * obstacles
+    cycles = 4 + 15 * stiffness + 2 * (max(overview.turns) > 0.7) + 6 * obstacles
     if overview.jump > _LARGEST_JUMP:
         plain_steps, steps, cycles = (_HOPELESS * each for each in (plain_steps / 5, steps, cycles))
 
@@ -96,7 +97,7 @@ def iterative_costs(overview: Overview, workload: Workload) -> dict[Kind, Cost]:
 
     set_up = _COARSENING + _COARSE_GRID * coarse_nodes * _NANOSECOND
     cycle = 2.2 * fine + krylov + _TRANSFERS * nodes * _NANOSECOND
-    inner = (3 * coarse + _KRYLOV * coarse_nodes * _NANOSECOND) * max(1, steps / cycles)
+    inner = (3 * coarse + _KRYLOV * coarse_nodes * _NANOSECOND) * (1 + steps / cycles)
     coarse_bytes = (27 * 8 + VECTOR_BYTES + _BASIS_BYTES * RESTART) * coarse_nodes
     costs[Kind.CYCLE] = Cost(set_up, cycle + inner, cycles, vectors + coarse_bytes)
     factors = cost_of_factors(

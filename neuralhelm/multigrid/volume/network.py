@@ -59,9 +59,7 @@ class PlaneFeatures:
         ]
         planes = np.nan_to_num(np.array(np.broadcast_arrays(*channels), np.float32)).clip(-3, 3)
         is_familiar = not overview.has_obstacles and overview.jump < _LARGEST_JUMP
-        return cls(
-            torch.from_numpy(planes).to(layering.level.device), is_familiar * min(1.0, phase / _LEAST_PHASE)
-        )
+        return cls(torch.from_numpy(planes).to(layering.level.device), is_familiar * min(1.0, phase / _LEAST_PHASE))
 
 
 def _class_features() -> np.ndarray:

@@ -85,6 +85,14 @@ class Overview:
         obstacles = float(1 - sound.mean()) * max(self.turns)
         return (spread(np.sqrt(squares.clip(0, 4))) + obstacles) * float(np.mean(lengths)), spread(logs)
 
+    @cached_property
+    def sponge_mismatch(self) -> float:
+        """From 0 to 1. A sponge on the sides follows each plane's k^2, but the background's is the same in all."""
+        if not any(profile.loss.any() for dim, profile in enumerate(self.reading.profiles) if dim != self.axis):
+            return 0.0
+        squares = abs(np.moveaxis(self._lattice[0], self.axis, 0)).mean((1, 2))
+        return float(np.ptp(squares) / (squares.max() or 1))
+
     def solve_nanoseconds(self, axis: int, shape: tuple[int, ...]) -> float:
         """For each unknown of a level of this shape, on two cores."""
         sides = (size / (1 + profile.is_mirrored) for size, profile in zip(shape, self.reading.profiles, strict=True))
