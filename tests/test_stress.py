@@ -53,7 +53,7 @@ def test_a_new_fit_frees_the_last_at_once(architecture):
     problem = HelmholtzProblem(np.ones((20, 20)), frequency=0.1, spacing=1)
     precond = NeuralHelmholtzPreconditioner(architecture=architecture).fit(problem)
     precond.as_linear_operator() @ precond.solve(problem.point_source((9, 9)), trans="T")
-    held = [weakref.ref(each) for each in (precond._solver.method.inverse, precond._solver.system.matrix)]
+    held = [weakref.ref(each) for each in (precond._solver.methods.current.inverse, precond._solver.system.matrix)]
     gc.disable()
     try:
         precond.fit(problem)

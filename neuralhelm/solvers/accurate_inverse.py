@@ -47,7 +47,7 @@ class AccurateInverse(SystemOperator):
         def invert(group: slice) -> torch.Tensor:
             return self._solver.invert(columns.read(group), self._stopping, transposed=transposed)
 
-        if columns.count == 1 and not self._solver.factors_reach(self._stopping.rtol):
+        if columns.count == 1 and not self._solver.methods.factors_reach(self._stopping.rtol):
             return columns.map(lambda group: self._invert_with_memory(columns.read(group), transposed), 1)
         self._last = None
         self._expect(columns.count)
@@ -57,7 +57,7 @@ class AccurateInverse(SystemOperator):
         """How many more will come is unknown. Factoring once they would have paid for it at most doubles the time."""
         self._sources += count
         if self._may_factor:
-            self._solver.prepare_for(Workload(self._sources, results_held=count))
+            self._solver.methods.prepare_for(Workload(self._sources, results_held=count))
 
     def _invert_with_memory(self, field: torch.Tensor, transposed: bool) -> torch.Tensor:
         b, size = normalised(field, OPERAND)

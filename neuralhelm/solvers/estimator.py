@@ -159,14 +159,14 @@ class NeuralHelmholtzPreconditioner(BaseEstimator):
         self._solver = Solver(system_to_solve(A, request.architecture, grid_shape, coordinates), request)
         has_history = isinstance(A, HelmholtzProblem) and A.discretisation.model.has_history
         self._followed, self._has_lost_history = A.discretisation if has_history else None, False
-        if self._solver.departures:
+        if departures := self._solver.methods.departures:
             warnings.warn(
-                f"The weights of {request.architecture} are not for this matrix: {'; '.join(self._solver.departures)}. "
+                f"The weights of {request.architecture} are not for this matrix: {'; '.join(departures)}. "
                 'It may converge slowly or not at all. Use architecture="auto", or fine-tune with fine_tune_steps.',
                 OutsideTrainingWarning,
                 stacklevel=2,
             )
-        if self._solver.is_singular:
+        if self._solver.methods.is_singular:
             warnings.warn(f"{SINGULAR} Only a b in its range can be solved for.", LinAlgWarning, stacklevel=2)
         if self.verbose:
             say(self._summary())
@@ -181,11 +181,11 @@ class NeuralHelmholtzPreconditioner(BaseEstimator):
 
     @property
     def architecture_(self) -> str:
-        return self._fitted.architecture
+        return self._fitted.methods.architecture
 
     @property
     def reason_(self) -> str:
-        return f"{self._fitted.kind.value}: {self._fitted.reason}"
+        return f"{self._fitted.methods.kind.value}: {self._fitted.methods.reason}"
 
     @property
     def grid_shape_(self) -> tuple[int, ...]:
@@ -324,7 +324,7 @@ class NeuralHelmholtzPreconditioner(BaseEstimator):
             raise ValueError(f"x0 must have the shape of b, {sources.shape}; its shape is {guesses.shape}.")
         workload = Workload(sources.count, results_held=sources.count)
         if self._may_factor:
-            self._solver.prepare_for(workload)
+            self._solver.methods.prepare_for(workload)
         return sources, guesses, workload
 
     @property
@@ -338,9 +338,9 @@ class NeuralHelmholtzPreconditioner(BaseEstimator):
         return self._solver
 
     def _weights_in_use(self) -> WeightFile:
-        if self._fitted.weights is None or not self._fitted.has_network:
+        if self._fitted.methods.weights is None or not self._fitted.methods.has_network:
             raise AttributeError(f"There is no network, because the matrix is solved by {self.reason_}.")
-        return self._fitted.weights
+        return self._fitted.methods.weights
 
     def _summary(self) -> str:
         return f"{self.architecture_} on {shape_in_words(self.grid_shape_)} unknowns, by {self.reason_}"

@@ -80,8 +80,8 @@ def patience_for_volume(volume: Volume, kind: Kind, following: Kind | None, work
     return Patience(_TOLERANCE ** (1 / iterations), window, most)
 
 
-def restart_for_volume(volume: Volume, kind: Kind, fields: torch.Tensor) -> int:
-    return directions_to_keep(_costs(volume, None, Workload())[kind], available_bytes(fields.device), fields.numel())
+def restart_for_volume(volume: Volume, kind: Kind, unknowns: int, device: torch.device) -> int:
+    return directions_to_keep(_costs(volume, None, Workload())[kind], available_bytes(device), unknowns)
 
 
 def require_room_to_solve(problem: HelmholtzProblem, architecture: str) -> None:

@@ -268,7 +268,7 @@ def test_auto_takes_the_cpu_for_what_does_not_fit(ring, rng):
         later = [NeuralHelmholtzPreconditioner(architecture=each).fit(A) for each in ("two-grid", "exact")]
         for precond in (earlier, *later):
             assert distance(A @ precond.solve(b), b) < 1e-7
-            assert precond._solver.method.device.type == "cpu"
+            assert precond._solver.methods.current.device.type == "cpu"
         np.testing.assert_array_equal(simulate_scattering(media, ring), data)
         options = {"acquisition": ring, "max_epochs": 1, "random_state": 0}
         images = WideBandInverter(**options).fit(data, media).predict(data)

@@ -8,7 +8,7 @@ import torch
 from surveys.differences import assert_gradient
 
 from neuralhelm import HelmholtzProblem, NeuralHelmholtzPreconditioner, simulate_survey
-from neuralhelm.solvers.solver import Solver
+from neuralhelm.solvers.succession import Succession
 from neuralhelm.surveys import survey
 
 SHAPE = (18, 23)
@@ -75,7 +75,7 @@ def test_the_backward_pass_sets_nothing_up_and_a_pickle_drops_the_history(rng, m
     np.testing.assert_allclose(pickle.loads(pickle.dumps(precond)).solve(b), u.detach())
     with torch.no_grad():
         np.testing.assert_allclose(problem.matrix() @ u.numpy(force=True).ravel(), 1, atol=1e-6)
-    monkeypatch.delattr(Solver, "_use_exact")
+    monkeypatch.delattr(Succession, "_use_exact")
     u.abs().sum().backward()
     assert speed.grad.dtype == torch.float32
     assert speed.grad.all()

@@ -81,7 +81,7 @@ def test_a_pulse_arrives_at_distance_over_speed():
 def test_it_factors_only_for_enough_sources(count, chosen):
     medium = Medium(np.ones((210, 210)), spacing=1, boundary="sommerfeld")
     read = survey.Survey.read(medium, [(9, 9)] * count, (5, 5), 0.08, "auto", 1e-7, "cpu")
-    assert survey.Band(read, 0)._solver.architecture == chosen
+    assert survey.Band(read, 0)._solver.methods.architecture == chosen
 
 
 def test_memory_does_not_grow_with_the_sources(rng):
