@@ -11,6 +11,8 @@ from neuralhelm.training.media import random_field, resample, to_unit_range
 
 # About how many nodes the level that is trained has between its absorbing layers, and the widths of those.
 _LEVEL_NODES, _PML, _SPONGE_WAVELENGTHS = 45_000, 6, 2.0
+# In nodes. So thin a PML is refused for longer ones.
+_LONGEST_WAVE = 95
 
 Properties = dict[str, Any]
 
@@ -33,7 +35,7 @@ def random_volume(rng: np.random.Generator) -> tuple[HelmholtzProblem, bool]:
     if rng.random() < 0.1:
         boundary |= dict.fromkeys(("front", "back"), str(rng.choice(["rigid", "periodic", "sommerfeld"])))
     problem = HelmholtzProblem(
-        frequency=float(properties["speed"].min() / points),
+        frequency=float(max(properties["speed"].min() / points, properties["speed"].max() / _LONGEST_WAVE)),
         spacing=1.0,
         scheme="accurate" if points < 6.5 or rng.random() < 0.4 else "seven-point",
         boundary=boundary,
