@@ -111,10 +111,9 @@ def test_bad_grids(options, message):
         NeuralHelmholtzPreconditioner().fit(volume("sponge", (3, 4, 5)), **options)
 
 
-@pytest.mark.parametrize("architecture", ["two-grid", "mgcfnn"])
-def test_what_is_for_planes_says_so(architecture):
+def test_what_is_for_planes_says_so():
     with pytest.raises(ValueError, match="is for 2-D grids, but this one is 6 x 7 x 8"):
-        NeuralHelmholtzPreconditioner(architecture=architecture).fit(volume("sponge", (6, 7, 8)))
+        NeuralHelmholtzPreconditioner(architecture="mgcfnn").fit(volume("sponge", (6, 7, 8)))
 
 
 @pytest.mark.parametrize("noise_level", [0, 1e-3], ids=["symmetric", "unsymmetric"])
@@ -122,9 +121,9 @@ def test_a_volume_that_is_too_large_names_one_that_fits(monkeypatch, rng, noise_
     def fit(shape):
         A = volume("sponge", shape)
         A.data *= 1 + noise_level * rng.random(A.nnz)
-        return NeuralHelmholtzPreconditioner(device="cpu").fit(A)
+        return NeuralHelmholtzPreconditioner(architecture="exact", device="cpu").fit(A)
 
-    for module in ("solvers.choice", "support.memory"):
+    for module in ("solvers.volume_choice", "support.memory"):
         monkeypatch.setattr(f"neuralhelm.{module}.available_bytes", lambda device=CPU: 15 * 10**7)
     with pytest.raises(MemoryError, match="grid of 30 x 40 x 50 unknowns") as refusal:
         fit((30, 40, 50))

@@ -49,11 +49,12 @@ def test_gradients_match_differences(name, options, rng):
     assert_gradient(lambda values: simulate_survey(**model | {name: values}, **options, **GEOMETRY), model[name], rng)
 
 
-def test_a_volume_too_large_to_solve_is_refused_before_anything_is_assembled(monkeypatch):
+@pytest.mark.parametrize(("architecture", "job"), [("auto", "Solving on"), ("exact", "Factoring")])
+def test_a_volume_too_large_to_solve_is_refused_before_anything_is_assembled(monkeypatch, architecture, job):
     monkeypatch.setattr(Discretisation, "block", None)
-    monkeypatch.setattr("neuralhelm.solvers.choice.available_bytes", lambda *device: 10**6)
-    with pytest.raises(MemoryError, match="would fit"):
-        simulate_survey(np.ones((40, 40, 40)), receivers=SHARED, **GEOMETRY)
+    monkeypatch.setattr("neuralhelm.solvers.volume_choice.available_bytes", lambda *device: 10**6)
+    with pytest.raises(MemoryError, match=f"{job} a grid.*would fit"):
+        simulate_survey(np.ones((40, 40, 40)), receivers=SHARED, architecture=architecture, **GEOMETRY)
 
 
 @pytest.mark.parametrize(
