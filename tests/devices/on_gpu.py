@@ -10,6 +10,7 @@ import scipy.sparse as sp
 import torch
 from devices import pretend
 from scipy.sparse.linalg import gmres, splu
+from volume_methods import KINDS, only
 
 from neuralhelm import (
     Acquisition,
@@ -26,6 +27,7 @@ from neuralhelm import (
     train_solver,
 )
 from neuralhelm.scattering import simulation
+from neuralhelm.solvers.kinds import Kind
 
 IS_REAL = torch.cuda.is_available()
 SPEED = 1 + 0.3 * np.sin(np.arange(30)[:, None] / 5) * np.cos(np.arange(34) / 7)
@@ -154,7 +156,8 @@ def test_gradients_stay_on_the_models_device(gpu):
 
 
 @pytest.mark.usefixtures("other_defaults")
-def test_a_survey_of_a_volume_and_its_gradient(gpu):
+@pytest.mark.parametrize("architecture", ["exact", "layered"])
+def test_a_survey_of_a_volume_and_its_gradient(gpu, architecture):
     volume = SPEED[:6, None, :8] + 0.02 * np.arange(7)[:, None]
     places = [(1, 2.5, 3), (4.2, 5, 6.5)]
     survey = {"sources": places, "receivers": places, "frequencies": 0.1, "spacing": 1, "layer_width": 3}
@@ -162,11 +165,57 @@ def test_a_survey_of_a_volume_and_its_gradient(gpu):
     expected = simulate_survey(here, density=volume, device="cpu", **survey)
     expected.abs().sum().backward()
     with using_the_gpu():
-        data = simulate_survey(there, density=volume, **survey)
+        data = simulate_survey(there, density=volume, architecture=architecture, **survey)
         data.abs().sum().backward()
     assert data.device == there.grad.device == gpu
     assert distance(data.detach(), expected.detach().numpy()) < 1e-6
     assert distance(there.grad, here.grad.numpy()) < 1e-6
+
+
+def dense_ball(has_obstacle=False):
+    is_inside = ((np.indices((8, 9, 10)) - 4.2) ** 2).sum(0) < 9
+    model = {"speed": 1 + 0.8 * is_inside, "density": 1 + 0.7 * is_inside}
+    A = HelmholtzProblem(frequency=0.14, spacing=1, layer_width=3, scheme="seven-point", **model).matrix()
+    held = np.zeros((14, 15, 16))
+    held[4:6, 9:11, 5:8] = has_obstacle
+    return sp.diags_array(1 - held.ravel()) @ A + sp.diags_array(held.ravel())
+
+
+@pytest.mark.usefixtures("other_defaults")
+@pytest.mark.parametrize(
+    ("kind", "has_obstacle"), [*((kind, False) for kind in KINDS), (Kind.MATERIALS, True)], ids=str
+)
+def test_a_volumes_methods_take_the_steps_that_they_take_on_a_cpu(gpu, kind, has_obstacle, rng):
+    A = dense_ball(has_obstacle)
+    b, rtol = rng.standard_normal((A.shape[0], 2)) + 0j, 1e-7 if IS_REAL else 1e-3
+    with only(kind):
+        here, there = (NeuralHelmholtzPreconditioner(device=each, rtol=rtol).fit(A) for each in ("cpu", "auto"))
+        for trans, matrix in (("N", A), ("H", A.conj().T)):
+            with using_the_gpu():
+                result = there.solve_with_info(torch.from_numpy(b).to(gpu), trans=trans)
+            assert (result.x.device, there._solver.methods.current.device) == (gpu, gpu)
+            assert distance(matrix @ result.x.numpy(force=True), b) < rtol
+            np.testing.assert_allclose(result.history[:3], here.solve_with_info(b, trans=trans).history[:3], rtol=0.02)
+
+
+@pytest.mark.usefixtures("other_defaults")
+def test_layered_solves_are_fine_tuned_to_the_same_map_as_on_a_cpu(rng):
+    A, options = dense_ball(), {"architecture": "layered", "fine_tune_steps": 1}
+    b = rng.standard_normal(A.shape[0])
+    with only(Kind.MATERIALS):
+        with using_the_gpu():
+            there = NeuralHelmholtzPreconditioner(**options).fit(A).as_linear_operator()
+        here = NeuralHelmholtzPreconditioner(device="cpu", **options).fit(A).as_linear_operator()
+    assert distance(there @ b, here @ b) < 0.01
+
+
+def test_a_volume_moves_to_the_cpu_when_it_does_not_fit(rng):
+    A = HelmholtzProblem(np.ones((60,) * 3 if IS_REAL else (8,) * 3), frequency=0.1, spacing=1, layer_width=4).matrix()
+    b, earlier = rng.standard_normal(A.shape[0]), NeuralHelmholtzPreconditioner(architecture="layered").fit(A)
+    with little_room():
+        for precond in (earlier, NeuralHelmholtzPreconditioner(architecture="two-grid").fit(A)):
+            assert distance(A @ precond.solve(b), b) < 1e-7
+            assert precond._solver.methods.current.device.type == "cpu"
 
 
 def test_a_survey_is_saved_and_inverted(gpu, tmp_path):
