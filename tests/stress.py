@@ -1,6 +1,7 @@
 """Random systems against a direct solve. The tests run a few; `python tests/stress.py` runs thousands."""
 
 import argparse
+import contextlib
 import gc
 import warnings
 
@@ -8,19 +9,23 @@ import numpy as np
 import psutil
 import scipy.sparse as sp
 from scipy.sparse.linalg import splu
+from volume_methods import KINDS, only
 
 from neuralhelm import ConvergenceError, HelmholtzProblem, NeuralHelmholtzPreconditioner
 from neuralhelm.discretisation.boundaries import sides
+from neuralhelm.solvers.volumes import SHORTEST_SIDE
 
 RTOL = 1e-7
 WALLS = ["pml", "sponge", "sommerfeld", "free", "rigid", "periodic"]
 
 
-def random_matrix(rng, ndim):
+def random_matrix(rng, ndim, *, for_layers=False):
+    """Layered solves need a few nodes along each axis, and cannot follow a density that leaps from node to node."""
+    shortest, densest = (SHORTEST_SIDE + 2, 1.3) if for_layers else (1, 100)
     longest, widest_layer, textbook = (60, 8, "five-point") if ndim == 2 else (9, 2, "seven-point")
     # A thin PML in 3-D is refused beyond 100 nodes a wavelength.
     contrast, finest = (10, 40) if ndim == 2 else (3, 16)
-    shape = np.exp(rng.uniform(0, np.log(longest), ndim)).astype(int)
+    shape = np.exp(rng.uniform(np.log(shortest), np.log(longest), ndim)).astype(int)
     speed = (
         rng.choice([1.0, 1.5, contrast])
         ** [0, rng.random(shape), rng.random(shape) < 0.3, rng.random((shape[0], *[1] * (ndim - 1)))][rng.integers(4)]
@@ -33,7 +38,7 @@ def random_matrix(rng, ndim):
         speed * np.ones(shape),
         frequency=1 / rng.uniform(6, finest),
         spacing=(1, *rng.choice([1, 0.5], ndim - 1)),
-        density=rng.choice([1.0, 2, 100]) ** rng.random(shape),
+        density=rng.choice([1.0, 2, densest]) ** rng.random(shape),
         quality=rng.choice([5, 100, np.inf]),
         boundary=boundary,
         scheme=str(rng.choice(["accurate", textbook])),
@@ -44,10 +49,11 @@ def random_matrix(rng, ndim):
     return A.astype(rng.choice(["complex64", "complex128"])).asformat(rng.choice(["csr", "csc", "coo"]))
 
 
-def check(seed, ndim):
-    """Return whether it was solved. Only a cycle that was insisted on may fail, and it must say so."""
+def check(seed, ndim, kind=None):
+    """Return whether it was solved. Only a method that was insisted on may fail, and it must say so."""
     rng = np.random.default_rng(seed)
-    A, architecture = random_matrix(rng, ndim), rng.choice(["auto", "exact", "two-grid"] if ndim == 2 else ["auto"])
+    A = random_matrix(rng, ndim, for_layers=kind is not None)
+    architecture = rng.choice(["auto", "exact", "two-grid"] if ndim == 2 else ["auto"])
     trans = rng.choice(["N", "T", "H"])
     matrix = {"N": A, "T": A.T, "H": A.conj().T}[trans].astype(complex)
     b = np.ceil(9 * rng.random((2 * A.shape[0], rng.integers(1, 4)))).astype(
@@ -62,11 +68,12 @@ def check(seed, ndim):
     def residuals(x):
         return np.linalg.norm(b - matrix @ x, axis=0) / np.linalg.norm(b.astype(complex), axis=0)
 
-    precond = NeuralHelmholtzPreconditioner(architecture=str(architecture), rtol=RTOL, max_iter=40)
+    precond = NeuralHelmholtzPreconditioner(architecture=str(architecture), rtol=RTOL, max_iter=100 if kind else 40)
     try:
-        x = precond.fit(A).solve(b, trans=str(trans))
+        with only(kind) if kind else contextlib.nullcontext():
+            x = precond.fit(A).solve(b, trans=str(trans))
     except ConvergenceError:
-        assert architecture == "two-grid", seed
+        assert kind or architecture == "two-grid", seed
         return False
     assert np.all(np.linalg.norm(x - reference, axis=0) <= 100 * RTOL * np.linalg.norm(reference, axis=0)), seed
     # Rounding in rows of very different sizes can keep even a direct solve's residual near the tolerance, or above it.
@@ -94,8 +101,9 @@ if __name__ == "__main__":
     parser.add_argument("--fits", type=int, default=1000)
     options = parser.parse_args()
     warnings.simplefilter("error")
-    solved = [check(seed, ndim) for seed in range(*options.seeds) for ndim in (2, 3)]
+    cases = [(2, None), (3, None), *((3, kind) for kind in KINDS)]
+    solved = [check(seed, *case) for seed in range(*options.seeds) for case in cases]
     print(
-        f"{sum(solved)} solved; in {len(solved) - sum(solved)} the cycle, insisted on, said that it had not converged."
+        f"{sum(solved)} solved; in {len(solved) - sum(solved)} a method, insisted on, said that it had not converged."
     )
     print(f"{options.fits} fits and solves added {growth_in_megabytes(options.fits):.1f} MB.")
