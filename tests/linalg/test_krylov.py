@@ -5,7 +5,7 @@ import pytest
 import torch
 from samples import dense, fields, random_stencil
 
-from neuralhelm.linalg.krylov import RESTART, Ending, solve_iteratively
+from neuralhelm.linalg.krylov import RESTART, Ending, Patience, solve_iteratively
 
 pytestmark = pytest.mark.usefixtures("either_form")
 SHAPE = (9, 11)
@@ -61,7 +61,7 @@ def test_stops_at_the_rounding_level(system):
 
 @pytest.mark.parametrize("factor", [0, np.nan, np.inf])
 def test_a_broken_preconditioner_is_a_stall_with_a_true_residual(system, factor):
-    outcome = solve_iteratively(system[0], Scalar(factor), system[1], rtol=1e-7, max_iter=50, slowest_rate=0.9)
+    outcome = solve_iteratively(system[0], Scalar(factor), system[1], rtol=1e-7, max_iter=50, patience=Patience(0.9))
     assert outcome.endings == [Ending.STALLED] * 2
     assert outcome.iterations <= 4
     assert not outcome.x.any()
