@@ -8,7 +8,6 @@ import math
 import torch
 from torch.utils import backend_registration
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map
 
 from neuralhelm.mgcfnn import layers
 from neuralhelm.support import devices
@@ -71,23 +70,25 @@ class Card(TorchDispatchMode):
 
     def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
         kwargs = kwargs or {}
-        tensors = [each for each in tree_leaves((args, kwargs)) if isinstance(each, torch.Tensor)]
+        tensors = tensors_in((*args, *kwargs.values()))
         target = kwargs.get("device")
         has_placed, goes_there = any(isinstance(each, Placed) for each in tensors), target and target.type == NAME
         if not (has_placed or goes_there):
             return operation(*args, **kwargs)
         if has_placed:
             require_one_device(operation, args, tensors)
-        plain_args, plain_kwargs = tree_map(unwrapped, (args, kwargs | ({"device": CPU} if goes_there else {})))
+        plain_args, plain_kwargs = mapped(unwrapped, args), {key: mapped(unwrapped, kwargs[key]) for key in kwargs}
+        if goes_there:
+            plain_kwargs["device"] = CPU
         if uses_tf32(operation):
-            plain_args = tree_map(with_ten_bits, plain_args)
+            plain_args = mapped(with_ten_bits, plain_args)
         keys, let_through = torch._C.DispatchKey, torch._C._SetExcludeDispatchKeyGuard
         with let_through(keys.Conjugate, False), let_through(keys.Negative, False):
             result = operation(*plain_args, **plain_kwargs)
         if target and not goes_there:
             return result
         written = {id(unwrapped(each)): each for each in tensors} if operation._schema.is_mutable else {}
-        return tree_map(lambda each: self._placed(each, written, operation.is_view), result)
+        return mapped(lambda each: self._placed(each, written, operation.is_view), result)
 
     def _placed(self, result, written, is_view):
         if not isinstance(result, torch.Tensor):
@@ -103,6 +104,16 @@ class Card(TorchDispatchMode):
 
 
 CARD = Card()
+
+
+def tensors_in(values):
+    """Arguments nest one deep, and torch's general walk through them is slower than most operations."""
+    leaves = (leaf for value in values for leaf in (value if isinstance(value, list | tuple) else [value]))
+    return [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
+
+
+def mapped(function, value):
+    return type(value)([mapped(function, each) for each in value]) if type(value) in (list, tuple) else function(value)
 
 
 def unwrapped(value):
