@@ -1,4 +1,5 @@
 import signal
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -58,7 +59,7 @@ def test_the_cycle_learns_from_nothing(tmp_path):
 def test_a_network_of_any_size_learns_from_nothing(tmp_path, loss):
     problem, path = datasets.make_paper_problem([[0, 1]], 47), tmp_path / "weights"
     train_solver(
-        path, architecture=SMALL, loss=loss, media=[problem.speed], grid_size=47, max_steps=400, learning_rate=1e-2
+        path, architecture=SMALL, loss=loss, media=[problem.speed], grid_size=47, max_steps=150, learning_rate=2e-2
     )
     precond = NeuralHelmholtzPreconditioner(weights=path).fit(problem.matrix)
     assert (precond.architecture_, precond.network_.configuration) == ("mgcfnn", SMALL)
@@ -75,16 +76,19 @@ def test_supervised_loss_of_the_cycle_is_its_error(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("architecture", "A"), [("two-grid", helmholtz("pml")), ("mgcnn", helmholtz("nine_point", (63, 63)))]
+    ("architecture", "A", "steps"),
+    [("two-grid", helmholtz("pml"), 60), ("mgcnn", helmholtz("nine_point", (63, 63)), 30)],
 )
-@pytest.mark.filterwarnings("ignore::neuralhelm.OutsideTrainingWarning")
-def test_fine_tuning_helps_and_leaves_the_shipped_weights_alone(tmp_path, architecture, A):
-    before = residual_after(4, A, architecture=architecture)
-    NeuralHelmholtzPreconditioner(architecture=architecture, fine_tune_steps=120).fit(A).save_weights(
-        tmp_path / "tuned"
-    )
-    assert residual_after(4, A, architecture=architecture, weights=tmp_path / "tuned") < before / 2
-    assert residual_after(4, A, architecture=architecture) == before
+def test_fine_tuning_helps_ends_any_warning_and_leaves_the_shipped_weights_alone(tmp_path, architecture, A, steps):
+    def with_shipped_weights():
+        with warnings.catch_warnings(action="ignore", category=OutsideTrainingWarning):
+            return residual_after(4, A, architecture=architecture)
+
+    before, path = with_shipped_weights(), tmp_path / "tuned"
+    NeuralHelmholtzPreconditioner(architecture=architecture, fine_tune_steps=steps).fit(A).save_weights(path)
+    assert residual_after(4, A, architecture=architecture, weights=path) < before / 2
+    assert count(NeuralHelmholtzPreconditioner(weights=path).fit(A), A) <= 15
+    assert with_shipped_weights() == before
 
 
 def test_users_media_are_cut_or_enlarged(rng):
@@ -132,12 +136,9 @@ def test_a_lower_rate_mends_a_run_that_did_harm(tmp_path):
     assert run(1e-3, tmp_path / "checkpoint", 22) == pytest.approx(run(1e-3, steps=22))
 
 
-def test_the_warning_goes_only_when_fine_tuning_has_worked(tmp_path):
-    A = helmholtz("nine_point", (63, 63))
+def test_the_warning_stays_until_fine_tuning_has_worked():
     with pytest.warns(OutsideTrainingWarning):
         NeuralHelmholtzPreconditioner(architecture="mgcnn", fine_tune_steps=1).fit(helmholtz("sponge", (63, 63), 6))
-    NeuralHelmholtzPreconditioner(architecture="mgcnn", fine_tune_steps=100).fit(A).save_weights(tmp_path / "tuned")
-    assert count(NeuralHelmholtzPreconditioner(weights=tmp_path / "tuned").fit(A), A) <= 15
 
 
 def command(output, *options):
