@@ -4,6 +4,7 @@ import os
 import numpy as np
 import pytest
 import torch
+from matplotlib.figure import Figure
 
 from neuralhelm import Acquisition, datasets
 from neuralhelm.linalg.dispatch import plain_forms
@@ -29,6 +30,12 @@ def several_threads(monkeypatch):
     """Split even the smallest job three ways."""
     monkeypatch.setattr("neuralhelm.linalg.cpu.runtime._WORK_PER_THREAD", 1)
     monkeypatch.setattr("torch.get_num_threads", lambda: 3)
+
+
+@pytest.fixture
+def blank_pictures(monkeypatch):
+    """For tests of a command's other results, since drawing a wave takes longer than solving for it."""
+    monkeypatch.setattr("neuralhelm.plot.wave", lambda *_, **__: Figure(figsize=(1, 1)))
 
 
 @pytest.fixture(scope="session")

@@ -63,6 +63,7 @@ def field(speed=SPEED, spacing=10, **options):
         ("depths.csv --labels column --decimal , --fill 1500 --spacing 10", {}),
     ],
 )
+@pytest.mark.usefixtures("blank_pictures")
 def test_options_reach_the_readers(arguments, expected, tmp_path):
     io.write_model("model.sgy.gz", SPEED, spacing=(10, 12.5))
     io.write_model("model.vp", SPEED, dtype=">f4", order="xz")
@@ -86,6 +87,7 @@ def test_options_reach_the_readers(arguments, expected, tmp_path):
         ("simulate scattering model.npy d.npy --acquisition ring.json", 1, "3 x 3 wavelengths"),
     ],
 )
+@pytest.mark.usefixtures("blank_pictures")
 def test_the_size_in_wavelengths_is_printed_even_if_the_job_fails(line, status, size, capsys):
     assert run(line) == status
     assert size in capsys.readouterr().out
@@ -114,6 +116,7 @@ def test_solve_with_a_model(capsys):
         "--spacing 10 --freq 10 model.npy --sou 2e1 30. u.npy",
     ],
 )
+@pytest.mark.usefixtures("blank_pictures")
 def test_files_may_follow_a_source(line):
     assert run(f"solve {line}") == 0
     np.testing.assert_allclose(np.load("u.npy"), field(), atol=1e-8)
