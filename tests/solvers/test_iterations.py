@@ -72,28 +72,25 @@ def test_options_of_the_problem_take_the_cycle(options):
     assert precond.architecture_ == "two-grid"
 
 
-@pytest.mark.parametrize("name", CASES)
+# The hard matrices that the cycle itself solves quickly.
+CURED_FAMILIES = "obstacle", "damping", "low_frequency", "dz_", "graded_times", "pml_width"
+CURED = "poisson", "poisson_screened", "refined_middle", "uniform_6.0", "uniform_6.2", "jo_shin_suh_10"
+
+
+@pytest.mark.parametrize("name", dict.fromkeys([*CASES, *CURED]))
 def test_hard_matrices(name):
     A, _ = CASES[name]()
-    assert count(fitted(A), A) <= {"pixel_speed_6.5": 23, "pixel_speed_binary": 27}.get(name, 12)
-    assert scipy_steps(fitted(A), A) == 1
+    precond = fitted(A)
+    chosen = precond.reason_
+    assert count(precond, A) <= {"pixel_speed_6.5": 23, "pixel_speed_binary": 27}.get(name, 12)
+    # The operator must start from the first choice too.
+    assert scipy_steps(precond if precond.reason_ == chosen else fitted(A), A) == 1
     b = np.ones(A.shape[0])
-    forced = fitted(A, architecture="two-grid", max_iter=3).solve_with_info(b)
+    cycle = fitted(A, architecture="two-grid")
+    if name.startswith(CURED_FAMILIES) or name in CURED:
+        assert count(cycle, A) <= 10
+    forced = cycle.set_params(max_iter=3).solve_with_info(b)
     assert forced.residual == pytest.approx(np.linalg.norm(b - A @ forced.x) / np.linalg.norm(b), rel=1e-3)
-
-
-@pytest.mark.parametrize(
-    "name",
-    [
-        name
-        for name in CASES
-        if name.startswith(("obstacle", "damping", "low_frequency", "dz_", "graded_times", "pml_width"))
-    ]
-    + ["poisson", "poisson_screened", "refined_middle", "uniform_6.0", "uniform_6.2", "jo_shin_suh_10"],
-)
-def test_known_cures(name):
-    A, _ = CASES[name]()
-    assert count(fitted(A, architecture="two-grid"), A) <= 10
 
 
 @pytest.fixture
@@ -143,13 +140,14 @@ def outer_nodes(shape):
     return np.pad(np.zeros(np.subtract(shape, 2)), 1, constant_values=1).ravel()
 
 
-@pytest.mark.parametrize("trans", "NT")
 @pytest.mark.parametrize("penalty", [1e4, 1e12, 1e30, 1e200])
-def test_boundary_values_by_penalty_give_the_right_field(penalty, trans):
+def test_boundary_values_by_penalty_give_the_right_field(penalty):
     shape = (200, 211)
     A = helmholtz("sponge", shape) + sp.diags_array(penalty * outer_nodes(shape))
     b = penalty * (np.arange(A.shape[0]) < shape[1])
-    assert distance(fitted(A).solve(b, trans=trans), splu(A.tocsc()).solve(b + 0j)) < 1e-5
+    exact = splu(A.tocsc()).solve(b + 0j)
+    for trans in "NT":
+        assert distance(fitted(A).solve(b, trans=trans), exact) < 1e-5
 
 
 @pytest.mark.usefixtures("roughness_unnoticed")
