@@ -29,7 +29,7 @@ class Matrix(Protocol):
 
 
 class Inverse(Protocol):
-    """A fixed linear map close to the inverse of a matrix, on fields (k, *grid_shape) of type `dtype`."""
+    """A map close to the inverse of a matrix, on fields (k, *grid_shape) of type `dtype`. It need not be linear."""
 
     @property
     def dtype(self) -> torch.dtype: ...

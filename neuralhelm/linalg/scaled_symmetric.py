@@ -15,9 +15,10 @@ from neuralhelm.linalg.dispatch import use_cpu_kernel
 from neuralhelm.linalg.mirrored import MirroredStencil
 from neuralhelm.linalg.stencil import Offset, Shape, Stencil, flat_step, neighbour_values
 from neuralhelm.linalg.uniform import UniformDiagonal
+from neuralhelm.support.caching import PicklesWithoutCaches
 from neuralhelm.support.memory import empty
 
-# Up to this many unknowns a volume is factored, which takes a plain stencil.
+# Up to this many unknowns a volume may well be factored, which takes a plain stencil.
 _SMALL = 30_000
 
 
@@ -26,7 +27,7 @@ def is_worth_compacting(grid_shape: Shape) -> bool:
 
 
 @dataclass(frozen=True, eq=False)
-class ScaledSymmetric:
+class ScaledSymmetric(PicklesWithoutCaches):
     """``diag(scale) @ (rounded + remainder)``, or its transpose with `scales_columns`, on the CPU.
 
     `scale` is complex128. The stencil is in two complex64 parts, which hold 48 bits together, so that work in single

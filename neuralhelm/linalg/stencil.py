@@ -21,6 +21,7 @@ from neuralhelm.linalg.dispatch import (
     use_triton,
     with_adjoint,
 )
+from neuralhelm.support.caching import PicklesWithoutCaches
 from neuralhelm.support.devices import moved
 from neuralhelm.support.memory import empty, require_memory
 
@@ -60,7 +61,7 @@ def shape_in_words(shape: Shape) -> str:
 NINE_POINTS = compact_offsets(2)
 
 
-class StoredPlanes(ABC):
+class StoredPlanes(PicklesWithoutCaches, ABC):
     """What follows from a stencil's offsets and planes, however those are laid out in memory.
 
     Kernels see any grid as *rows* along its last axis, and find a row's neighbours in a table.

@@ -1,5 +1,6 @@
 """Keeping costly results for no longer than the object that they were made for."""
 
+import dataclasses
 import functools
 import weakref
 from collections.abc import Callable, Hashable
@@ -24,3 +25,10 @@ def cached_for_owner(function: Function) -> Function:
         return result
 
     return cast(Function, cached)
+
+
+class PicklesWithoutCaches:
+    """For a dataclass whose cached properties are large, and quick to make again."""
+
+    def __getstate__(self: Any) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
