@@ -15,7 +15,7 @@ from neuralhelm.solvers.kinds import LAYERED, TWO_GRID, Choice, Kind, Workload
 from neuralhelm.solvers.networks import LEARNED_ARCHITECTURES
 from neuralhelm.solvers.volume_choice import choose_for_volume
 from neuralhelm.solvers.volumes import Volume
-from neuralhelm.support.devices import require_device
+from neuralhelm.support.devices import require_device, resolve_device
 from neuralhelm.support.inputs import require_choice, require_count
 from neuralhelm.support.memory import CPU, available_bytes
 
@@ -50,7 +50,7 @@ class Request:
 
 
 def choose_method(
-    matrix: SystemMatrix, volume: Volume | None, architecture: str, workload: Workload, device: torch.device
+    matrix: SystemMatrix, volume: Volume | None, architecture: str, workload: Workload, device: Any
 ) -> Choice:
     """The method to try first. The 2-D cycle may still object once it has read the medium, and any method may stall."""
     if architecture in LEARNED_ARCHITECTURES:
@@ -70,7 +70,7 @@ def choose_method(
         return Choice(Kind.DISSECTION, "it was asked for")
     if size <= _SMALL or min(matrix.grid_shape) <= _NARROW:
         return Choice(Kind.DISSECTION, f"the grid is {'small' if size <= _SMALL else 'narrow'}")
-    if device == CPU and workload.sources >= _sources_that_pay_for_factors(size):
+    if resolve_device(device) == CPU and workload.sources >= _sources_that_pay_for_factors(size):
         # They replace a method that works, so they must surely fit: symmetric or not, and with a block to solve.
         factors = bytes_to_factor(matrix, symmetric=False, dtype=torch.complex128)
         if factors + _bytes_to_solve(size, LANES, workload.results_held) < available_bytes():

@@ -169,7 +169,7 @@ class Solver:
             outcome = outcome.continued_by(later) if outcome else later
             if not (_has_failed(outcome) and outcome.iterations < stopping.max_iter):
                 return outcome
-            self.methods.move_on(attempt)
+            self.methods.move_on(attempt, _last_rate(later))
             # With nothing to move on to after all, the method may deserve more patience than it got.
             again = self._attempt(b, stopping, done)
             if again.method is method and again.patience == attempt.patience:
@@ -192,6 +192,12 @@ class Solver:
         if Ending.STALLED in endings and not self.methods.kind.is_exact:
             return 'The iteration broke down on this matrix; use architecture="auto" or "exact".'
         return "Rounding errors in this matrix allow no less. Raise rtol; if it is large already, A is nearly singular."
+
+
+def _last_rate(outcome: Outcome) -> float:
+    """Of the slowest system, over its last few estimates. A history's very last entry may be in another scaling."""
+    recent = max(outcome.histories, key=len)[-6:-1]
+    return (recent[-1] / recent[0]) ** (1 / (len(recent) - 1)) if len(recent) > 1 and recent[0] > 0 else 1.0
 
 
 def _has_failed(outcome: Outcome) -> bool:

@@ -15,9 +15,9 @@ from neuralhelm.solvers.choice import Request, choose_device, choose_method
 from neuralhelm.solvers.kinds import LAYERED, TWO_GRID, VOLUME_KINDS, Choice, Kind, Workload
 from neuralhelm.solvers.methods import Method, UnsuitableError, build_exact, build_for_volume, build_learned
 from neuralhelm.solvers.trial import try_factors
-from neuralhelm.solvers.volume_choice import next_for_volume, patience_for_volume, restart_for_volume
+from neuralhelm.solvers.volume_choice import HOPELESS_RATE, next_for_volume, patience_for_volume, restart_for_volume
 from neuralhelm.solvers.volumes import Volume
-from neuralhelm.support.devices import OUT_OF_MEMORY, Result, resolve_device, where_it_fits
+from neuralhelm.support.devices import OUT_OF_MEMORY, Result, where_it_fits
 
 # At this factor an iteration, 1e-7 is some thirty iterations away, which is about the price of factoring in 2-D.
 _PLANE_PATIENCE = Patience(0.6)
@@ -45,7 +45,8 @@ class Succession:
         self._system, self._requested, self._workload = system, request.architecture, workload
         self._device = choose_device(request.device, system.matrix)
         self._may_factor = not self.is_forced
-        self._tried: set[Kind] = set()
+        # For each method that was left, the factor by which it was lowering the residual; 1 once it has no hope.
+        self._tried: dict[Kind, float] = {}
         self._lock = threading.RLock()
         self._method: Method | None = None
         # What is read off a 3-D matrix, for as long as an iterative method may need it.
@@ -74,7 +75,9 @@ class Succession:
     def current(self) -> Method:
         with self._lock:
             if self._method is None:
-                self._use(Choice(self.kind, self.reason))
+                reason = self.reason
+                self._use(Choice(self.kind, reason))
+                self.reason = reason
             assert self._method is not None
             return self._method
 
@@ -114,30 +117,38 @@ class Succession:
             patience = patience_for_volume(volume, kind, self._after(kind), self._workload, iterations_left)
             return Attempt(method, kind, patience, restart_for_volume(volume, kind, unknowns, method.device))
 
-    def move_on(self, failed: Attempt) -> None:
-        """Replace a method that stalled, if another fits in memory and no other thread has done so."""
+    def move_on(self, failed: Attempt, rate: float) -> None:
+        """Replace a method that stalled at this `rate`, if another fits in memory and no other thread has done so.
+
+        When all have been tried, those that were left only for being slow get their turn again.
+        """
         with self._lock:
-            while self._method is failed.method and (following := self._after(self.kind)):
-                self._tried.add(self.kind)
+            if self._method is failed.method:
+                self._tried[self.kind] = rate if self._after(self.kind) else 1
+            while self._method is failed.method and (following := self._after(self.kind) or self._best_of_tried()):
                 try:
                     self._use(Choice(following, f"{failed.kind.value} stalled"))
+                    return
                 except OUT_OF_MEMORY:
-                    self._tried.add(following)
+                    self._tried[following] = 1
                     if following.is_exact:
                         self._may_factor = False
                         self.reason += "; a more exact method does not fit in memory"
 
+    def _best_of_tried(self) -> Kind | None:
+        rates = {kind: rate for kind, rate in self._tried.items() if kind is not self.kind and rate < HOPELESS_RATE}
+        return min(rates, key=rates.__getitem__, default=None) if self._volume else None
+
     def _after(self, kind: Kind) -> Kind | None:
         if self._volume:
-            tried, device = {kind, *self._tried}, resolve_device(self._device)
-            return next_for_volume(self._volume, self._requested, self._workload, tried, device)
+            return next_for_volume(self._volume, self._requested, self._workload, {kind, *self._tried}, self._device)
         return kind.fallback if self._may_factor else None
 
-    def _choose(self, device: torch.device) -> Choice:
+    def _choose(self, device: Any) -> Choice:
         return choose_method(self._system.matrix, self._volume, self._requested, self._workload, device)
 
     def _set_up(self, request: Request) -> None:
-        choice = self._choose(resolve_device(self._device))
+        choice = self._choose(self._device)
         use = partial(self._use, fine_tune_steps=request.fine_tune_steps, verbose=request.verbose)
         try:
             use(choice, insist=self.is_forced)
@@ -146,7 +157,7 @@ class Succession:
             # Only the dissection itself knows exactly what its factors need.
             if not (self._volume and choice.kind.has_factors and (kind := self._after(choice.kind))):
                 raise
-            self._tried.add(choice.kind)
+            self._tried[choice.kind] = 1
             instead = Choice(kind)
         except UnsuitableError as objection:
             instead = Choice(Kind.DISSECTION, str(objection))
@@ -169,7 +180,7 @@ class Succession:
             build = partial(build_learned, matrix, self.architecture, self.weights, insist=insist, **tuning)
         learned = where_it_fits(self._device, build)
         self._method, self.kind, self.departures = learned.method, choice.kind, learned.departures
-        self.reason = choice.reason or learned.summary
+        self.reason = "; ".join(filter(None, (learned.summary, choice.reason)))
         if learned.weights:
             self.weights, self.has_network = learned.weights, True
 

@@ -4,6 +4,7 @@ import bisect
 import math
 from collections.abc import Callable, Collection, Sequence
 from functools import cache
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,7 +14,7 @@ from neuralhelm.linalg.balancing import balance
 from neuralhelm.linalg.dissection import factor_cost
 from neuralhelm.linalg.krylov import Patience
 from neuralhelm.linalg.stencil import Shape, shape_in_words
-from neuralhelm.solvers.kinds import VOLUME_KINDS, Choice, Kind, Workload
+from neuralhelm.solvers.kinds import TWO_GRID, VOLUME_KINDS, Choice, Kind, Workload
 from neuralhelm.solvers.volume_costs import (
     READING,
     VECTOR_BYTES,
@@ -30,15 +31,14 @@ from neuralhelm.support.memory import CPU, available_bytes
 _TOLERANCE = 1e-7
 # With no method left to try, one that would need more iterations than this has stalled.
 _MOST_ITERATIONS = 1000
+HOPELESS_RATE = _TOLERANCE ** (1 / _MOST_ITERATIONS)
 # A method may take this many times the iterations that were expected, and this share of those that are left.
 _LEEWAY, _SHARE_OF_ITERATIONS = 1.5, 0.6
 # Progress is judged over at least so many iterations, and at most so many.
 _SHORTEST_WINDOW, _LONGEST_WINDOW = 4, 30
-# In bytes an unknown: a stored coupling, and the scale of a row with its reciprocal.
-_COUPLING_BYTES, _SCALE_BYTES = 16, 24
 
 
-def choose_for_volume(volume: Volume, architecture: str, workload: Workload, device: torch.device) -> Choice:
+def choose_for_volume(volume: Volume, architecture: str, workload: Workload, device: Any) -> Choice:
     matrix = volume.matrix
     if architecture in VOLUME_KINDS.values():
         if min(matrix.grid_shape) < SHORTEST_SIDE:
@@ -58,7 +58,7 @@ def choose_for_volume(volume: Volume, architecture: str, workload: Workload, dev
 
 
 def next_for_volume(
-    volume: Volume, architecture: str, workload: Workload, tried: Collection[Kind], device: torch.device
+    volume: Volume, architecture: str, workload: Workload, tried: Collection[Kind], device: Any
 ) -> Kind | None:
     """The quickest method that fits, of those that have not been tried."""
     if architecture == "exact" or min(volume.matrix.grid_shape) < SHORTEST_SIDE:
@@ -81,7 +81,8 @@ def patience_for_volume(volume: Volume, kind: Kind, following: Kind | None, work
 
 
 def restart_for_volume(volume: Volume, kind: Kind, unknowns: int, device: torch.device) -> int:
-    return directions_to_keep(_costs(volume, None, Workload())[kind], available_bytes(device), unknowns)
+    cycles = _costs(volume, None, Workload())[kind].iterations if VOLUME_KINDS[kind] == TWO_GRID else math.inf
+    return directions_to_keep(cycles, available_bytes(device), unknowns)
 
 
 def require_room_to_solve(problem: HelmholtzProblem, architecture: str) -> None:
@@ -91,7 +92,7 @@ def require_room_to_solve(problem: HelmholtzProblem, architecture: str) -> None:
         periodic, has_phase = [axis.periodic for axis in grid.axes], any(axis.phase for axis in grid.axes)
         _require_room_to_factor(shape, (1, 1, 1), periodic, lambda: not has_phase)
     elif len(shape) == 3:
-        each = _COUPLING_BYTES * (len(grid.scheme.offsets) + 1) // 2 + _SCALE_BYTES + VECTOR_BYTES
+        each = torch.complex128.itemsize * grid.fewest_planes + VECTOR_BYTES
         _require_room("Solving on", shape, lambda sides: each * math.prod(map(float, sides)))
 
 
@@ -121,9 +122,9 @@ def _costs(volume: Volume, architecture: str | None, workload: Workload) -> dict
     return costs | {Kind.DISSECTION: _cost_of_exact(volume, overview.reading.balanced.symmetric, workload)}
 
 
-def _that_fit(costs: dict[Kind, Cost], workload: Workload, device: torch.device) -> list[Kind]:
-    """The quickest first."""
-    free = available_bytes(device)
+def _that_fit(costs: dict[Kind, Cost], workload: Workload, device: Any) -> list[Kind]:
+    """The quickest first. Under the device "auto", what a GPU cannot hold moves to the CPU."""
+    free = max(map(available_bytes, {resolve_device(device), *([CPU] if device == "auto" else [])}))
     fitting = [kind for kind, cost in costs.items() if cost.peak_bytes < free]
     return sorted(fitting, key=lambda kind: costs[kind].seconds(workload))
 

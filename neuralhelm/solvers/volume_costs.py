@@ -25,10 +25,12 @@ _CALLS = 3e-4
 # A coarse grid with more than this share of the unknowns does not repay its errors.
 _LARGEST_COARSE_SHARE = 0.6
 # Beyond this ratio of stiffnesses within a plane, the iterations grow about so many times.
-_LARGEST_JUMP, _HOPELESS = 6, 100
+_HARDEST_JUMP, _HOPELESS = 6, 100
 # In bytes an unknown: a direction with its image, and all the other vectors of a solve.
 _BASIS_BYTES, VECTOR_BYTES = 16, 88
-_FEWEST_DIRECTIONS, _FEW_DIRECTIONS, _FEW_ITERATIONS = 2, 4, 6.5
+# In bytes: what finding the modes of an axis holds for each pair of its nodes.
+_MODES_BYTES = 120
+_FEWEST_DIRECTIONS, _FEW_DIRECTIONS, _FEW_CYCLES = 2, 4, 6.5
 
 
 class Cost(NamedTuple):
@@ -76,10 +78,13 @@ def iterative_costs(overview: Overview, workload: Workload) -> dict[Kind, Cost]:
     phase, stiffness = overview.mismatch(overview.axis)
     # A plain solve's steps count the phase that its background misses. Those with materials count reflections.
     sponge, obstacles = overview.sponge_mismatch, overview.has_obstacles
-    plain_steps = 4 + 3 * math.sqrt(phase) + 5 * phase * (1 + phase / 4) + 60 * stiffness + 22 * sponge + 15 * obstacles
-    steps = 3.5 + 1.2 * phase * (1 + phase / 4) * (1 + 6 * stiffness) + 15 * stiffness + 14 * sponge + 15 * obstacles
+    # Between walls, a wave crosses the grid again and again.
+    phase *= 1 + 0.5 * sum(profile.is_closed for profile in overview.reading.profiles)
+    scattering = phase * (1 + phase / 4) * (1 + 6 * stiffness)
+    plain_steps = 4 + 3 * math.sqrt(phase) + 5 * scattering + 60 * stiffness + 22 * sponge + 15 * obstacles
+    steps = 3.5 + 1.2 * scattering + 15 * stiffness + 14 * sponge + 15 * obstacles
     cycles = 4 + 15 * stiffness + 2 * (max(overview.turns) > 0.7) + 6 * obstacles
-    if overview.jump > _LARGEST_JUMP:
+    if overview.jump > _HARDEST_JUMP:
         plain_steps, steps, cycles = (_HOPELESS * each for each in (plain_steps / 5, steps, cycles))
 
     def solve_and_product(shape: Shape, planes: int) -> float:
@@ -90,12 +95,14 @@ def iterative_costs(overview: Overview, workload: Workload) -> dict[Kind, Cost]:
 
     fine, coarse = solve_and_product(shape, len(balanced.stencil.offsets)), solve_and_product(coarse_shape, 18)
     krylov, vectors = _KRYLOV * nodes * _NANOSECOND, (VECTOR_BYTES + _BASIS_BYTES * _FEWEST_DIRECTIONS) * nodes
+    modes = overview.modes_nanoseconds(overview.axis, shape) * _NANOSECOND
+    vectors += _MODES_BYTES * sum(side**2 for dim, side in enumerate(shape) if dim != overview.axis)
     costs = {
-        Kind.PLAIN: Cost(0, fine + krylov, plain_steps, vectors),
-        Kind.MATERIALS: Cost(_GATES * nodes * _NANOSECOND, 3 * fine + krylov, steps, vectors),
+        Kind.PLAIN: Cost(modes, fine + krylov, plain_steps, vectors),
+        Kind.MATERIALS: Cost(modes + _GATES * nodes * _NANOSECOND, 3 * fine + krylov, steps, vectors),
     }
 
-    set_up = _COARSENING + _COARSE_GRID * coarse_nodes * _NANOSECOND
+    set_up = 1.2 * modes + _COARSENING + _COARSE_GRID * coarse_nodes * _NANOSECOND
     cycle = 2.2 * fine + krylov + _TRANSFERS * nodes * _NANOSECOND
     inner = (3 * coarse + _KRYLOV * coarse_nodes * _NANOSECOND) * (1 + steps / cycles)
     coarse_bytes = (27 * 8 + VECTOR_BYTES + _BASIS_BYTES * RESTART) * coarse_nodes
@@ -113,7 +120,7 @@ def is_worth_coarsening(overview: Overview) -> bool:
     return math.prod(overview.coarse_shape) <= _LARGEST_COARSE_SHARE * math.prod(overview.reading.shape)
 
 
-def directions_to_keep(cost: Cost, free_bytes: float, unknowns: int) -> int:
-    """A method that gains much in an iteration has little use for the earlier ones."""
-    most = _FEW_DIRECTIONS if cost.iterations <= _FEW_ITERATIONS else RESTART
+def directions_to_keep(cycles: float, free_bytes: float, unknowns: int) -> int:
+    """A method that needs few `cycles` has little use for the earlier ones."""
+    most = _FEW_DIRECTIONS if cycles <= _FEW_CYCLES else RESTART
     return int(min(max((0.9 * free_bytes / unknowns - VECTOR_BYTES) / _BASIS_BYTES, _FEWEST_DIRECTIONS), most))

@@ -24,7 +24,7 @@ from neuralhelm.multigrid.volume.network import LayerNetwork, PlaneFeatures
 from neuralhelm.multigrid.volume.overview import Overview
 from neuralhelm.multigrid.volume.plain import PlainSolve
 from neuralhelm.multigrid.volume.solves import Correction, Jacobi, SolvesInTurn
-from neuralhelm.solvers.kinds import Kind
+from neuralhelm.solvers.kinds import TWO_GRID, VOLUME_KINDS, Kind
 from neuralhelm.support.memory import CPU
 from neuralhelm.support.precision import single_precision
 
@@ -84,10 +84,10 @@ class Volume:
     def summary(self, kind: Kind) -> str:
         points = self.overview.points_per_wavelength
         waves = "no short waves" if points > 2000 else f"{points:.1f} points per wavelength"
-        coarse = f", a coarse grid of {shape_in_words(self.overview.coarse_shape)}"
-        return f"{waves}, layers across {'zyx'[self.overview.axis]}" + coarse * (
-            kind in (Kind.CYCLE, Kind.FACTORED_CYCLE)
-        )
+        parts = [waves, f"layers across {'zyx'[self.overview.axis]}"]
+        if VOLUME_KINDS[kind] == TWO_GRID:
+            parts.append(f"a coarse grid of {shape_in_words(self.overview.coarse_shape)}")
+        return ", ".join(parts)
 
 
 @dataclass(frozen=True, eq=False)

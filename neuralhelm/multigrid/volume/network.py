@@ -17,7 +17,7 @@ _PLANE_CHANNELS, _CLASS_CHANNELS = 21, 3 + len(SURROUNDINGS)
 # A shift moves k^2 by at most this many times the damping, which it may multiply or divide by at most so much.
 _FARTHEST_SHIFT, _LOG_DAMPING_RANGE = 2.0, 2.0
 # Training sees no background that misses less phase, and no larger ratio of stiffnesses within a plane.
-_LEAST_PHASE, _LARGEST_JUMP = 0.6, 3.0
+_LEAST_PHASE, _LARGEST_TRAINED_JUMP = 0.6, 3.0
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class PlaneFeatures:
             abs(np.gradient(np.log(sizes[WHOLE]))) * 5,
         ]
         planes = np.nan_to_num(np.array(np.broadcast_arrays(*channels), np.float32)).clip(-3, 3)
-        is_familiar = not overview.has_obstacles and overview.jump < _LARGEST_JUMP
+        is_familiar = not overview.has_obstacles and overview.jump < _LARGEST_TRAINED_JUMP
         return cls(torch.from_numpy(planes).to(layering.level.device), is_familiar * min(1.0, phase / _LEAST_PHASE))
 
 

@@ -16,6 +16,10 @@ _LATTICE = 32
 _DENSITY_JUMP = 0.3
 # In nanoseconds an unknown: what a layered solve takes anyway, and what its products take for each node of a side.
 _SOLVE_BASE, _SOLVE_PER_NODE = 3.5, 0.09
+# In nanoseconds: for the cube of the nodes along an axis, to find its modes.
+_MODES_PER_CUBE = 7
+# The background has no coupling around the layered axis, which costs about so many steps if that is periodic.
+_STEPS_FOR_A_SEAM = 100
 # Smooth transfers follow the edge of an obstacle only over short cells.
 _WIDEST, _WIDEST_WITH_OBSTACLES = 4, 2
 
@@ -98,18 +102,23 @@ class Overview:
         sides = (size / (1 + profile.is_mirrored) for size, profile in zip(shape, self.reading.profiles, strict=True))
         return _SOLVE_BASE + _SOLVE_PER_NODE * sum(side for each, side in enumerate(sides) if each != axis)
 
+    def modes_nanoseconds(self, axis: int, shape: tuple[int, ...]) -> float:
+        """To find the modes of the other two axes, side by side."""
+        cubes = (
+            size**3 / (1 + 3 * profile.is_mirrored) for size, profile in zip(shape, self.reading.profiles, strict=True)
+        )
+        return _MODES_PER_CUBE * max(cube for each, cube in enumerate(cubes) if each != axis)
+
     @cached_property
     def axis(self) -> int:
-        """The one whose planes are most uniform, for the work that they take. It cannot wrap around."""
+        """The one whose planes are most uniform, for the work that they take."""
 
-        def effort(axis: int) -> tuple[bool, float]:
-            phase, stiffness = self.mismatch(axis)
-            steps = 2 + phase + 10 * stiffness
-            return self.reading.balanced.stencil.periodic[axis], steps * self.solve_nanoseconds(
-                axis, self.reading.shape
-            )
+        def nanoseconds(axis: int) -> float:
+            (phase, stiffness), shape = self.mismatch(axis), self.reading.shape
+            steps = 8 + 4 * phase + 40 * stiffness + _STEPS_FOR_A_SEAM * self.reading.balanced.stencil.periodic[axis]
+            return steps * math.prod(shape) * self.solve_nanoseconds(axis, shape) + self.modes_nanoseconds(axis, shape)
 
-        return min(range(3), key=effort)
+        return min(range(3), key=nanoseconds)
 
     @cached_property
     def background(self) -> np.ndarray:

@@ -77,6 +77,11 @@ class Profile:
         """Positive if the ends absorb under exp(-i omega t), and negative under the other sign."""
         return float(np.angle(self.masses.sum() / self.masses[self.core].sum()) - self.stiffness.sum().imag)
 
+    @property
+    def is_closed(self) -> bool:
+        """Whether neither end absorbs."""
+        return abs(self.absorption) < 1e-3
+
     @cached_property
     def is_mirrored(self) -> bool:
         def gap(values: np.ndarray, least: float = 0) -> np.ndarray:
