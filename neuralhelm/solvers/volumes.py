@@ -27,6 +27,7 @@ from neuralhelm.multigrid.volume.solves import Correction, Jacobi, SolvesInTurn
 from neuralhelm.solvers.kinds import TWO_GRID, VOLUME_KINDS, Kind
 from neuralhelm.support.memory import CPU
 from neuralhelm.support.precision import single_precision
+from neuralhelm.support.threads import on_one_thread
 
 # Fewer nodes along an axis leave nothing between its walls to read a medium from.
 SHORTEST_SIDE = 5
@@ -54,7 +55,8 @@ class MaterialsLevel:
     sweeps: list[Jacobi]
 
     def solves(self, network: LayerNetwork) -> SolvesInTurn:
-        with single_precision(self.layering.level.device):
+        # This is little work, after which torch's other threads would spin on the cores that the solve needs.
+        with single_precision(self.layering.level.device), on_one_thread():
             return SolvesInTurn(self.stencil, [*self.layering.solves(network(self.features)), *self.sweeps])
 
     def example(self, network: LayerNetwork) -> Example:

@@ -1,8 +1,9 @@
 """Independent tasks on the threads that torch would otherwise share within each."""
 
+import contextlib
 import functools
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
@@ -20,12 +21,10 @@ def side_by_side(function: Callable[[Item], Result], items: Iterable[Item]) -> l
     threads = torch.get_num_threads()
     if threads == 1:
         return [function(item) for item in items]
-    openmp = _openmp()
+    _openmp()  # Found once, before the threads ask.
 
     def alone(item: Item) -> Result:
-        torch.get_num_threads()  # A thread's first call sets its limit, which would undo ours.
-        # OpenMP's limit belongs to the thread. torch.set_num_threads is global, and breaks MKL's batched solves.
-        with openmp.limit(limits=1):
+        with on_one_thread():
             return function(item)
 
     pool = ThreadPoolExecutor(threads, thread_name_prefix="neuralhelm-task")
@@ -33,6 +32,15 @@ def side_by_side(function: Callable[[Item], Result], items: Iterable[Item]) -> l
         return list(pool.map(alone, items))
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+@contextlib.contextmanager
+def on_one_thread() -> Iterator[None]:
+    """Keep torch's work in this block to the calling thread."""
+    torch.get_num_threads()  # A thread's first call sets its limit, which would undo ours.
+    # OpenMP's limit belongs to the thread. torch.set_num_threads is global, and breaks MKL's batched solves.
+    with _openmp().limit(limits=1):
+        yield
 
 
 @functools.cache

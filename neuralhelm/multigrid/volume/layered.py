@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from neuralhelm.linalg.separable import Gate, SeparableInverse
+from neuralhelm.linalg.separable import Gate, PlaneModes, SeparableInverse
 from neuralhelm.multigrid.volume.levels import Level, complex_tensor
 from neuralhelm.multigrid.volume.materials import CLASSES, FAST, HELD, SHADES, SLOW, SURROUNDINGS, WHOLE, Materials
 from neuralhelm.multigrid.volume.medium import spread_over
@@ -42,6 +42,7 @@ class Layering:
     """
 
     level: Level
+    modes: PlaneModes
     materials: Materials
     classes: torch.Tensor
     planes: dict[int, slice]
@@ -72,7 +73,9 @@ class Layering:
             free = reading.balanced.free.numpy()[np.ix_(*(axis.lines for axis in level.axes))]
             classes[~np.moveaxis(free, level.axis, 0)] = HELD
         background = complex_tensor(np.moveaxis(z.on_lines(overview.background), 2, 0)[1:], level.device)
-        return cls(level, materials, torch.from_numpy(classes).to(level.device), planes, background, overview.sign)
+        return cls(
+            level, level.modes, materials, torch.from_numpy(classes).to(level.device), planes, background, overview.sign
+        )
 
     def solves(self, tuning: Tuning) -> list[SeparableInverse]:
         """A material's gates are open on its nodes and on their neighbours. The way in divides by its stiffness."""
@@ -85,7 +88,7 @@ class Layering:
         tables = torch.nn.functional.pad(scales * (is_open + gates), (0, 1))
         return [
             SeparableInverse(
-                self.level.modes,
+                self.modes,
                 terms[part],
                 planes,
                 *(Gate(table[planes], self.classes[planes]) for table in tables[part]),
