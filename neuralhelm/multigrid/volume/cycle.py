@@ -13,7 +13,7 @@ from neuralhelm.linalg.krylov import solve_iteratively
 from neuralhelm.multigrid.volume.solves import SolvesInTurn
 
 # The coarse solve ends at this relative residual, or after so many steps. The cycle itself gains no more.
-_COARSE_RTOL, _MOST_INNER_STEPS = 0.1, 40
+_COARSE_RTOL, _MOST_INNER_STEPS = 0.06, 40
 
 _tally: ContextVar[list[int] | None] = ContextVar("tally", default=None)
 
