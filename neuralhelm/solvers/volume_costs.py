@@ -78,11 +78,15 @@ def iterative_costs(overview: Overview, workload: Workload) -> dict[Kind, Cost]:
     phase, stiffness = overview.mismatch(overview.axis)
     # A plain solve's steps count the phase that its background misses. Those with materials count reflections.
     sponge, obstacles = overview.sponge_mismatch, overview.has_obstacles
+    # However little phase a contrast adds up to, it takes some steps.
+    contrast = min(overview.contrast, 0.05)
     # Between walls, a wave crosses the grid again and again.
     phase *= 1 + 0.5 * sum(profile.is_closed for profile in overview.reading.profiles)
     scattering = phase * (1 + phase / 4) * (1 + 6 * stiffness)
-    plain_steps = 4 + 3 * math.sqrt(phase) + 5 * scattering + 60 * stiffness + 22 * sponge + 15 * obstacles
-    steps = 3.5 + 1.2 * scattering + 15 * stiffness + 14 * sponge + 15 * obstacles
+    plain_steps = (
+        4 + 3 * math.sqrt(phase) + 4 * scattering + 250 * contrast + 60 * stiffness + 22 * sponge + 15 * obstacles
+    )
+    steps = 3.5 + 1.2 * scattering + 80 * contrast + 15 * stiffness + 14 * sponge + 15 * obstacles
     cycles = 4 + 15 * stiffness + 2 * (max(overview.turns) > 0.7) + 6 * obstacles
     if overview.jump > _HARDEST_JUMP:
         plain_steps, steps, cycles = (_HOPELESS * each for each in (plain_steps / 5, steps, cycles))

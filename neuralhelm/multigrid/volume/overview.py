@@ -90,6 +90,12 @@ class Overview:
         return (spread(np.sqrt(squares.clip(0, 4))) + obstacles) * float(np.mean(lengths)), spread(logs)
 
     @cached_property
+    def contrast(self) -> float:
+        """The spread of the wavenumber within planes, over the largest."""
+        wavenumbers = np.sqrt(abs(np.moveaxis(self._lattice[0], self.axis, 0)))
+        return float(np.sqrt(wavenumbers.var((1, 2)).mean()) / max(wavenumbers.max(), 1e-3))
+
+    @cached_property
     def sponge_mismatch(self) -> float:
         """From 0 to 1. A sponge on the sides follows each plane's k^2, but the background's is the same in all."""
         if not any(profile.loss.any() for dim, profile in enumerate(self.reading.profiles) if dim != self.axis):
