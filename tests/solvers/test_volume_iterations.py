@@ -93,7 +93,7 @@ def no_grid_is_small(monkeypatch):
 @pytest.fixture
 def bubbles(no_grid_is_small, monkeypatch):
     """Air in water, which no layered solve can follow, and a first look that misses it."""
-    monkeypatch.setattr("neuralhelm.solvers.volume_costs._LARGEST_JUMP", np.inf)
+    monkeypatch.setattr("neuralhelm.solvers.volume_costs._HARDEST_JUMP", np.inf)
     monkeypatch.setattr("neuralhelm.multigrid.volume.cycle._MOST_INNER_STEPS", 3)
     monkeypatch.setattr("neuralhelm.multigrid.volume.overview.Overview.mismatch", lambda *_: (0.1, 0.0))
     is_air = np.pad(np.random.default_rng(0).random((12, 12, 12)) < 0.3, 4)
