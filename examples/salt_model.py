@@ -40,7 +40,7 @@ def main(arguments: list[str] | None = None) -> None:
     options = parser.parse_args(arguments)
 
     print("Warming up on a small model. The first run after installing compiles the kernels.", flush=True)
-    solve(salt_speed(30, 40, 40))
+    solve(salt_speed(*(side // 3 for side in options.shape)))
     speed = salt_speed(*options.shape)
     field, result, report = solve(speed)
     print(report)

@@ -66,3 +66,10 @@ def test_measured_data(tmp_path, capsys):
     found = re.search(r"inversion, \d+ s: plastic at \((\S+), (\S+)\) mm, permittivity ([\d.]+)", text).groups()
     assert list(map(float, found)) == [pytest.approx(-10, abs=1), pytest.approx(25, abs=1), pytest.approx(3, rel=0.1)]
     assert float(re.search(r"misfit=([\d.]+)", text)[1]) < 0.6
+
+
+def test_salt_model(tmp_path, capsys):
+    report = re.search(
+        r"true residual (\S+), (\d+) iterations", printed("salt_model", "--shape 20 24 24", tmp_path, capsys)
+    )
+    assert (float(report[1]) <= 1e-7, int(report[2]) <= 12) == (True, True)

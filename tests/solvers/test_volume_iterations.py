@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hard_matrices import acoustic
+from hard_matrices import acoustic, with_identity_rows
 from hard_volumes import CASES, places, radius, sediments, shell, smooth
 from samples import helmholtz, noise, residual
 from user_volumes import assemble
@@ -172,3 +172,20 @@ def test_layered_solves_refuse_another_networks_weights(tmp_path, name):
     shipped_weights(name).save(tmp_path / name)
     with pytest.raises(ValueError, match=r"holds weights for '.*', not for 'layered'"):
         solved(assemble("pml", sediments(20)), architecture="layered", weights=tmp_path / name)
+
+
+def test_a_slow_method_gets_another_turn_when_the_others_stall(monkeypatch, rng):
+    """A round waveguide, on which one plain solve is slow but sure, and factors do not fit."""
+    _, y, x = np.indices((24, 23, 22))
+    A = with_identity_rows(acoustic(np.ones(y.shape), 11, loss=0.03, pml=0), np.hypot(y - 11, x - 10.5) > 7)[0]
+    orders = iter([[Kind.PLAIN]])
+    monkeypatch.setattr(volume_choice, "_that_fit", lambda *_: next(orders, [Kind.PLAIN, Kind.CYCLE]))
+    monkeypatch.setattr(volume_choice, "_SHARE_OF_ITERATIONS", 0.016)
+    monkeypatch.setattr("neuralhelm.multigrid.cycle.TwoGridCycle.apply", lambda _, fields, transposed: 0 * fields)
+    assert solved(A)[0].reason_.endswith(f"{Kind.CYCLE.value} stalled")
+
+
+def test_the_modes_of_a_very_long_axis_are_not_sought():
+    """The medium varies across the duct, but its modes along the duct would take a minute."""
+    speed = np.linspace(1, 1.3, 8)[:, None, None] * np.ones((8, 2500))
+    assert "layers across x" in solved(acoustic(speed, 10, loss=0.02, pml=0)[0], architecture="layered")[0].reason_
