@@ -120,12 +120,13 @@ class Succession:
     def move_on(self, failed: Attempt, rate: float) -> None:
         """Replace a method that stalled at this `rate`, if another fits in memory and no other thread has done so.
 
-        When all have been tried, those that were left only for being slow get their turn again.
+        Methods that were left for another iterative one, only for being slow, get their turn again before factors do.
         """
         with self._lock:
             if self._method is failed.method:
-                self._tried[self.kind] = rate if self._after(self.kind) else 1
-            while self._method is failed.method and (following := self._after(self.kind) or self._best_of_tried()):
+                following = self._after(self.kind)
+                self._tried[self.kind] = rate if following and not following.is_exact else 1
+            while self._method is failed.method and (following := self._replacement()):
                 try:
                     self._use(Choice(following, f"{failed.kind.value} stalled"))
                     return
@@ -135,9 +136,12 @@ class Succession:
                         self._may_factor = False
                         self.reason += "; a more exact method does not fit in memory"
 
-    def _best_of_tried(self) -> Kind | None:
+    def _replacement(self) -> Kind | None:
+        following = self._after(self.kind)
+        if following and not following.is_exact:
+            return following
         rates = {kind: rate for kind, rate in self._tried.items() if kind is not self.kind and rate < HOPELESS_RATE}
-        return min(rates, key=rates.__getitem__, default=None) if self._volume else None
+        return min(rates, key=rates.__getitem__, default=following)
 
     def _after(self, kind: Kind) -> Kind | None:
         if self._volume:

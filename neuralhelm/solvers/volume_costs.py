@@ -24,7 +24,7 @@ _KRYLOV, _TRANSFERS, _GATES, _COARSE_GRID = 8, 5, 30, 150
 _CALLS = 3e-4
 # A coarse grid with more than this share of the unknowns does not repay its errors.
 _LARGEST_COARSE_SHARE = 0.6
-# Beyond this ratio of stiffnesses within a plane, the iterations grow about so many times.
+# Beyond this ratio of stiffnesses within a plane, all but a plain solve take about so many times the iterations.
 _HARDEST_JUMP, _HOPELESS = 6, 100
 # In bytes an unknown: a direction with its image, and all the other vectors of a solve.
 _BASIS_BYTES, VECTOR_BYTES = 16, 88
@@ -89,7 +89,7 @@ def iterative_costs(overview: Overview, workload: Workload) -> dict[Kind, Cost]:
     steps = 3.5 + 1.2 * scattering + 80 * contrast + 15 * stiffness + 14 * sponge + 15 * obstacles
     cycles = 4 + 15 * stiffness + 2 * (max(overview.turns) > 0.7) + 6 * obstacles
     if overview.jump > _HARDEST_JUMP:
-        plain_steps, steps, cycles = (_HOPELESS * each for each in (plain_steps / 5, steps, cycles))
+        steps, cycles = _HOPELESS * steps, _HOPELESS * cycles
 
     def solve_and_product(shape: Shape, planes: int) -> float:
         return (
