@@ -16,7 +16,7 @@ from neuralhelm.multigrid.symbol import averaged_terms
 
 # The most that a wave may turn across a cell of each width: about three coarse points a wavelength. Ratio 2 goes a
 # little further, to six fine points on the five-point scheme, because the next step down is the exact solver.
-MAX_TURN = {1: math.inf, 2: 2.22, 3: 2.1, 4: 2.1}
+_MAX_TURN = {1: math.inf, 2: 2.22, 3: 2.1, 4: 2.1}
 # Sweeps before and after the coarse solve, and the spread of the symbol over the missing modes that they can handle.
 # A PML gets one more.
 SWEEPS = {3: 9.0, 4: 17.0, 5: 27.0, 6: 27.0}
@@ -25,8 +25,9 @@ SWEEPS = {3: 9.0, 4: 17.0, 5: 27.0, 6: 27.0}
 _LONG_PATH, _LONG_GUIDE, _GUIDE_ASPECT, _MAX_TURN_IF_LONG = 250, 100, 8, 1.6
 _BLOCK = 3
 _SAMPLED_LINES = 33
-_PML_PHASE = 0.15
-_STRAIGHT_JUMP = 2.2
+# A stretch that turns one stiffness against another by this angle marks a PML.
+PML_PHASE = 0.15
+STRAIGHT_JUMP = 2.2
 _MAX_JUMP = 3.5
 # A medium that is random from node to node traps waves. These are the typical second differences of (k h)^2, and of
 # the logarithm of the stiffness, from which a grid of this many nodes holds enough such modes to stall the cycle.
@@ -58,12 +59,7 @@ class Layout:
     @property
     def summary(self) -> str:
         ny, nx = self.coarse_shape
-        waves = (
-            "no short waves"
-            if self.points_per_wavelength > 2000
-            else f"{self.points_per_wavelength:.1f} points per wavelength"
-        )
-        return f"{waves}, a coarse grid of {ny} x {nx}"
+        return f"{waves_in_words(self.points_per_wavelength)}, a coarse grid of {ny} x {nx}"
 
     @property
     def objection(self) -> str | None:
@@ -97,7 +93,7 @@ def choose_layout(balanced: Balanced) -> Layout:
     counted = np.zeros((2, *held.shape), bool)
     counted[0, coarsened[0], 1:-1] = counted[1, 1:-1, coarsened[1]] = True
     squares = (mass / stiffness).real.nan_to_num(0, 0) * torch.from_numpy(counted & ~held).to(mass.device)
-    turns = [math.acos(1 - min(max(square, 1e-6), 4) / 2) for square in squares.amax((1, 2)).tolist()]
+    turns = [turn_of(square) for square in squares.amax((1, 2)).tolist()]
 
     plain, sizes = np.outer(*coarsened) & ~held, stiffness.abs()
     # Smooth transfers follow the edge of an obstacle only over short cells.
@@ -110,6 +106,28 @@ def choose_layout(balanced: Balanced) -> Layout:
         axis_with(tuple(graded_lines(keep, ratio).tolist()), ratio) for keep, ratio in zip(kept, ratios, strict=True)
     )
     return Layout((y, x), sweeps, (turns[0], turns[1]), _largest_jump(sizes.sum(0), plain), _is_rough(stencil))
+
+
+def turn_of(square: float) -> float:
+    """How far a wave turns from node to node, for this (k h)^2."""
+    return math.acos(1 - min(max(square, 1e-6), 4) / 2)
+
+
+def waves_in_words(points_per_wavelength: float) -> str:
+    return "no short waves" if points_per_wavelength > 2000 else f"{points_per_wavelength:.1f} points per wavelength"
+
+
+def ratios_that_carry(turn: float, widest: int) -> list[int]:
+    return [ratio for ratio, most in _MAX_TURN.items() if ratio <= widest and ratio * turn <= most]
+
+
+def kept_lines(is_stretched: np.ndarray, is_jump: np.ndarray, inside: range, reach: int) -> np.ndarray:
+    """Those of a PML, and those around jumps and around the walls at either end of `inside`. Jumps are on faces."""
+    keep, edge = is_stretched.copy(), max(1, reach - 1)
+    keep[1:] |= is_jump
+    keep[:-1] |= is_jump
+    keep[: inside.start + edge] = keep[max(0, inside.stop - edge) :] = True
+    return scipy.ndimage.binary_dilation(keep, iterations=TAPS // 2 - 1)
 
 
 def _block_means(size: int) -> sp.csr_array:
@@ -137,23 +155,19 @@ def _lines_to_keep(balanced: Balanced, axis: int) -> tuple[np.ndarray, bool]:
     # A stretch turns the phase of one stiffness against the other; a graded grid changes only their sizes.
     contrast = np.where(across != 0, along / across, np.nan)
     middle = np.isfinite(contrast).astype(float) / (1 + abs(np.arange(size) - size // 2))
-    turned = abs(np.angle(contrast / contrast[np.arange(len(contrast)), middle.argmax(1), None])) > _PML_PHASE
-    keep = on_most_lines(turned, 0.25)
-    has_pml = bool(keep[1:-1].any())
+    turned = abs(np.angle(contrast / contrast[np.arange(len(contrast)), middle.argmax(1), None])) > PML_PHASE
+    is_stretched = on_most_lines(turned, 0.25)
     sizes = abs(across)
-    steps = np.maximum(sizes[:, 1:] / sizes[:, :-1], sizes[:, :-1] / sizes[:, 1:]) > _STRAIGHT_JUMP
-    steps = on_most_lines(steps)
-    keep[1:] |= steps
-    keep[:-1] |= steps
-    keep[: max(1, stencil.reach[axis] - 1)] = keep[-max(1, stencil.reach[axis] - 1) :] = True
-    return scipy.ndimage.binary_dilation(keep, iterations=TAPS // 2 - 1), has_pml
+    steps = np.maximum(sizes[:, 1:] / sizes[:, :-1], sizes[:, :-1] / sizes[:, 1:]) > STRAIGHT_JUMP
+    keep = kept_lines(is_stretched, on_most_lines(steps), range(size), stencil.reach[axis])
+    return keep, bool(is_stretched[1:-1].any())
 
 
 def _choose_ratios(
     turns: list[float], widest: int, stiffness: np.ndarray, has_pml: list[bool]
 ) -> tuple[tuple[int, ...], int]:
     """The coarsest grid that carries the waves and leaves the smoother a job it can do, and the sweeps for that job."""
-    allowed = [[ratio for ratio in MAX_TURN if ratio <= widest and ratio * turn <= MAX_TURN[ratio]] for turn in turns]
+    allowed = [ratios_that_carry(turn, widest) for turn in turns]
     spreads = {}
     for ratios in itertools.product(*allowed):
         if max(ratios) > 1 and stiffness.size:

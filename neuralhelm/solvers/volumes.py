@@ -15,6 +15,7 @@ from neuralhelm.linalg.mirrored import MirroredStencil
 from neuralhelm.linalg.scaled_symmetric import ScaledSymmetric
 from neuralhelm.linalg.stencil import Stencil, shape_in_words
 from neuralhelm.multigrid.cycle import TwoGridCycle
+from neuralhelm.multigrid.layout import waves_in_words
 from neuralhelm.multigrid.volume.coarse import coarse_stencil
 from neuralhelm.multigrid.volume.cycle import AxisTransfer, InnerIteration, LayeredSmoothing
 from neuralhelm.multigrid.volume.layered import LEAST_DAMPING, Layering
@@ -84,9 +85,7 @@ class Volume:
         return self._placed[device]
 
     def summary(self, kind: Kind) -> str:
-        points = self.overview.points_per_wavelength
-        waves = "no short waves" if points > 2000 else f"{points:.1f} points per wavelength"
-        parts = [waves, f"layers across {'zyx'[self.overview.axis]}"]
+        parts = [waves_in_words(self.overview.points_per_wavelength), f"layers across {'zyx'[self.overview.axis]}"]
         if VOLUME_KINDS[kind] == TWO_GRID:
             parts.append(f"a coarse grid of {shape_in_words(self.overview.coarse_shape)}")
         return ", ".join(parts)

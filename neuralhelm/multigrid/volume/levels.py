@@ -6,20 +6,18 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import scipy.ndimage
 import scipy.sparse as sp
 import torch
 
 from neuralhelm.linalg.contraction import Weights
 from neuralhelm.linalg.modes import Modes
 from neuralhelm.linalg.separable import PlaneModes
-from neuralhelm.multigrid.axis import TAPS, CoarseAxis, axis_with, lumping
-from neuralhelm.multigrid.layout import MAX_TURN, graded_lines
+from neuralhelm.multigrid.axis import CoarseAxis, axis_with, lumping
+from neuralhelm.multigrid.layout import STRAIGHT_JUMP, graded_lines, kept_lines, ratios_that_carry
 from neuralhelm.multigrid.volume.medium import Medium
 from neuralhelm.multigrid.volume.profiles import Profile
 from neuralhelm.support.threads import side_by_side
 
-_STRAIGHT_JUMP = 2.2
 # A PML's modes are nearly dependent, too nearly for single precision. Disturbing its masses this much parts them.
 _JITTER = 0.005
 # The share of the largest turn at which a layered solve's waves keep their speed on the coarse grid.
@@ -92,13 +90,9 @@ class ScaledAxis(LevelAxis):
     @classmethod
     def for_waves(cls, profile: Profile, turn: float, reach: int, widest: int) -> "ScaledAxis":
         """The coarsest that carries them. It keeps every line of a PML, and those around walls and flat jumps."""
-        ratio = max(ratio for ratio, most in MAX_TURN.items() if ratio <= widest and ratio * turn <= most)
-        keep, edge = profile.is_stretched.copy(), max(1, reach - 1)
-        is_jump = abs(np.diff(np.log(abs(profile.masses)))) > math.log(_STRAIGHT_JUMP)
-        keep[1:] |= is_jump
-        keep[:-1] |= is_jump
-        keep[: profile.solved.start + edge] = keep[profile.solved.stop - edge :] = True
-        keep = scipy.ndimage.binary_dilation(keep, iterations=TAPS // 2 - 1)
+        ratio = max(ratios_that_carry(turn, widest))
+        is_jump = abs(np.diff(np.log(abs(profile.masses)))) > math.log(STRAIGHT_JUMP)
+        keep = kept_lines(profile.is_stretched, is_jump, profile.solved, reach)
         lines = _mirrored_lines(keep, ratio) if profile.is_mirrored else graded_lines(keep, ratio)
         return cls(profile, axis_with(tuple(lines.tolist()), ratio), turn)
 

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 import scipy.ndimage
 
+from neuralhelm.multigrid.layout import turn_of
 from neuralhelm.multigrid.volume.background import mean_planes, symmetrised
 from neuralhelm.multigrid.volume.levels import FineAxis, ScaledAxis
 from neuralhelm.multigrid.volume.medium import Reading, spread_over
@@ -45,7 +46,7 @@ class Overview:
         largest = float(squares.max(where=sound, initial=0))
         stiffness = [profile.unit * abs(profile.metric[profile.core]).min() for profile in self.reading.profiles]
         ratios = [largest * self.reading.profiles[2].unit / each for each in stiffness]
-        return [math.acos(1 - min(max(ratio, 1e-6), 4) / 2) for ratio in ratios]
+        return [turn_of(ratio) for ratio in ratios]
 
     @property
     def points_per_wavelength(self) -> float:

@@ -10,12 +10,11 @@ from functools import cached_property
 import numpy as np
 
 from neuralhelm.linalg.balancing import Balanced
+from neuralhelm.multigrid.layout import PML_PHASE
 
 _LINES = np.linspace(0.06, 0.94, 9)
 # A profile that varies by more is not that of a wave equation, and would leave the range of single precision.
 _WIDEST_RANGE = 1e10
-# A stretch that turns the ratio of stiffness to mass by this angle marks a PML.
-_PML_PHASE = 0.15
 # A sponge starts where its loss reaches this share of its largest.
 _SPONGE_EDGE = 0.02
 # As a share of (k h)^2.
@@ -63,7 +62,7 @@ class Profile:
 
     @cached_property
     def is_stretched(self) -> np.ndarray:
-        return abs(np.angle(self.metric)) > _PML_PHASE
+        return abs(np.angle(self.metric)) > PML_PHASE
 
     @cached_property
     def core(self) -> range:
