@@ -76,13 +76,13 @@ def iterative_costs(overview: Overview, workload: Workload) -> dict[Kind, Cost]:
     balanced, shape, coarse_shape = overview.reading.balanced, overview.reading.shape, overview.coarse_shape
     nodes, coarse_nodes = math.prod(shape), math.prod(coarse_shape)
     phase, stiffness = overview.mismatch(overview.axis)
-    # A plain solve's steps count the phase that its background misses. Those with materials count reflections.
     sponge, obstacles = overview.sponge_mismatch, overview.has_obstacles
     # However little phase a contrast adds up to, it takes some steps.
     contrast = min(overview.contrast, 0.05)
     # Between walls, a wave crosses the grid again and again.
     phase *= 1 + 0.5 * sum(profile.is_closed for profile in overview.reading.profiles)
     scattering = phase * (1 + phase / 4) * (1 + 6 * stiffness)
+    # A plain solve's steps count the phase that its background misses. Those with materials count reflections.
     plain_steps = (
         4 + 3 * math.sqrt(phase) + 4 * scattering + 250 * contrast + 60 * stiffness + 22 * sponge + 15 * obstacles
     )

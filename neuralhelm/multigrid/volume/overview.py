@@ -76,6 +76,13 @@ class Overview:
 
         The first figure is the phase that this adds up to across the grid, and the second the spread of log(stiffness).
         """
+        return self._mismatches[axis]
+
+    @cached_property
+    def _mismatches(self) -> list[tuple[float, float]]:
+        return [self._measure_mismatch(axis) for axis in range(3)]
+
+    def _measure_mismatch(self, axis: int) -> tuple[float, float]:
         squares, logs, sound = (np.moveaxis(each, axis, 0).reshape(each.shape[axis], -1) for each in self._lattice)
         counts = sound.sum(1, keepdims=True).clip(1)
 

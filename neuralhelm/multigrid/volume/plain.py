@@ -36,13 +36,15 @@ class PlainSolve:
     def inverse(self, damping: float = 0.0) -> SeparableInverse:
         """Each plane is damped by the spread of its k^2, and by the share `damping` of that k^2."""
         reading, (squares, logs) = self.overview.reading, self._samples
-        terms, units = self.overview.background.copy(), np.exp(logs).mean((1, 2))
+        units = np.exp(logs).mean((1, 2))
         if self.is_uneven:
             terms = mean_planes(reading, self.level.axis, np.exp(-logs))
             with np.errstate(all="ignore"):
                 steps = abs(terms[0, 0, 2, :-1] / terms[0, 0, 0, 1:])
             units = units[0] * np.r_[1, np.cumprod(np.where((steps > 0) & (steps < np.inf), steps, 1))]
             terms = symmetrised(terms * units)
+        else:
+            terms = self.overview.background.copy()
         loss = squares.std((1, 2)) + damping * abs(squares.mean((1, 2))) + ROUNDING_DAMPING
         terms[0, 0, 1] -= 1j * self.overview.sign * loss * units * reading.profiles[self.level.axis].masses
         tensor = complex_tensor(np.moveaxis(terms, 2, 0)[1:], self.level.device)
